@@ -1,0 +1,272 @@
+//! Turns a row and its arguments into the bytes of a command, noting where its keys are.
+
+use std::ops::Range;
+
+use super::param::{Kind, Param};
+use super::{Command, Routing, Shape};
+use crate::error::{self, Error, Result};
+use crate::placement::Key;
+use crate::resp::{Reply, encode};
+use crate::value::Value;
+
+/// Redis's own limit on one argument.
+const LONGEST_ARGUMENT: usize = 512 << 20;
+const SHORT_HEADER: &[u8] = b"*0\r\n";
+
+/// Which argument says how long the server may wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    Seconds(u32),
+    Millis(u32),
+    /// Milliseconds that cannot be cut into slices, as for WAIT.
+    Whole(u32),
+}
+
+pub struct Request {
+    pub command: &'static Command,
+    pub wire: Range<usize>,
+    keys: Range<u32>,
+    pub shape: Shape,
+    pub routing: Routing,
+    pub is_read: bool,
+    pub wait: Option<Wait>,
+    /// It changes a setting of its connection, which no other object may then have.
+    pub personalizes: bool,
+}
+
+struct KeySpan {
+    end: usize,
+    length: u32,
+    prefix_len: u32,
+}
+
+/// The bytes and keys of any number of requests.
+#[derive(Default)]
+pub struct Encoded {
+    pub bytes: Vec<u8>,
+    keys: Vec<KeySpan>,
+}
+
+impl Encoded {
+    #[inline]
+    pub fn add(&mut self, command: &'static Command, arguments: &[Value<'_>], prefix: &[u8]) -> Result<Request> {
+        let (start, first_key) = (self.bytes.len(), self.keys.len() as u32);
+        let request = Request {
+            command,
+            wire: start..start,
+            keys: first_key..first_key,
+            shape: command.shape,
+            routing: command.routing,
+            is_read: command.is_read,
+            wait: None,
+            personalizes: false,
+        };
+        let mut encoder = Encoder { out: self, prefix, count: 0, request };
+        encoder.restart(command.name.as_bytes());
+        let written = match command.builder {
+            Some(builder) => builder(&mut encoder, arguments),
+            None => encoder.params(.., arguments).map(drop),
+        };
+        // What a failed request wrote is never referred to.
+        written.map(|()| encoder.finish())
+    }
+
+    #[inline]
+    pub fn keys(&self, request: &Request) -> impl ExactSizeIterator<Item = Key<'_>> + Clone {
+        self.keys[request.keys.start as usize..request.keys.end as usize].iter().map(|span| Key {
+            full: &self.bytes[span.end - span.length as usize..span.end],
+            prefix_len: span.prefix_len as usize,
+        })
+    }
+
+    /// The command's name, then its arguments.
+    pub fn words(&self, request: &Request) -> impl ExactSizeIterator<Item = &[u8]> {
+        Reply(&self.bytes[request.wire.clone()]).strings()
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.keys.clear();
+    }
+}
+
+pub struct Encoder<'a> {
+    out: &'a mut Encoded,
+    pub(super) prefix: &'a [u8],
+    count: u32,
+    pub(super) request: Request,
+}
+
+impl Encoder<'_> {
+    /// Starts over with another Redis command.
+    #[inline]
+    pub(super) fn restart(&mut self, verb: &[u8]) -> &mut Self {
+        let bytes = &mut self.out.bytes;
+        bytes.truncate(self.request.wire.start);
+        bytes.extend_from_slice(SHORT_HEADER);
+        encode::bulk(bytes, verb);
+        bytes[self.request.wire.start..].make_ascii_uppercase();
+        self.count = 1;
+        self
+    }
+
+    #[inline]
+    fn finish(mut self) -> Request {
+        let start = self.request.wire.start;
+        if self.count < 10 {
+            self.out.bytes[start + 1] += self.count as u8;
+        } else {
+            let mut header = Vec::new();
+            encode::array(&mut header, self.count as usize);
+            let growth = header.len() - SHORT_HEADER.len();
+            self.out.bytes.splice(start..start + SHORT_HEADER.len(), header);
+            self.out.keys[self.request.keys.start as usize..].iter_mut().for_each(|key| key.end += growth);
+        }
+        self.request.wire.end = self.out.bytes.len();
+        self.request.keys.end = self.out.keys.len() as u32;
+        self.request
+    }
+
+    #[inline]
+    pub(super) fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        encode::bulk(&mut self.out.bytes, bytes);
+        self.count += 1;
+        self
+    }
+
+    pub(super) fn word(&mut self, word: &str) -> &mut Self {
+        self.bytes(word.as_bytes())
+    }
+
+    pub(super) fn word_if(&mut self, wanted: bool, word: &str) -> &mut Self {
+        if wanted { self.word(word) } else { self }
+    }
+
+    pub(super) fn int(&mut self, number: i64) -> &mut Self {
+        self.word(itoa::Buffer::new().format(number))
+    }
+
+    #[inline]
+    pub(super) fn text(&mut self, value: &Value<'_>) -> Result<&mut Self> {
+        Ok(match value {
+            Value::Text(bytes) if bytes.len() > LONGEST_ARGUMENT => {
+                return Err(Error::value("a value may have at most 512 MiB"));
+            }
+            Value::Text(bytes) => self.bytes(bytes),
+            Value::Int(number) => self.int(*number),
+            // The shortest text that reads back as the same number.
+            Value::Float(number) if number.abs() < 1e21 => self.word(&number.to_string()),
+            Value::Float(number) => self.word(&format!("{number:e}")),
+            Value::Bool(flag) => self.int(i64::from(*flag)),
+            Value::Null => self.word(""),
+            Value::Array(_) => {
+                return Err(Error::new(error::Kind::Type, "expected a string or a number, got an array"));
+            }
+        })
+    }
+
+    pub(super) fn texts(&mut self, list: &Value<'_>) -> Result<&mut Self> {
+        list.items().try_fold(self, |encoder, item| encoder.text(item))
+    }
+
+    #[inline]
+    pub(super) fn key(&mut self, name: &[u8]) -> &mut Self {
+        encode::prefixed_bulk(&mut self.out.bytes, self.prefix, name);
+        self.count += 1;
+        self.note_key(self.prefix.len(), name.len())
+    }
+
+    pub(super) fn unprefixed_key(&mut self, name: &[u8]) -> &mut Self {
+        self.bytes(name).note_key(0, name.len())
+    }
+
+    #[inline]
+    fn note_key(&mut self, prefix_len: usize, name_len: usize) -> &mut Self {
+        let (end, length) = (self.out.bytes.len() - 2, (prefix_len + name_len) as u32);
+        self.out.keys.push(KeySpan { end, length, prefix_len: prefix_len as u32 });
+        self
+    }
+
+    /// One key, or each of a list.
+    pub(super) fn keys(&mut self, keys: &Value<'_>) -> Result<&mut Self> {
+        match keys {
+            Value::Text(name) => Ok(self.key(name)),
+            Value::Array(_) => keys.items().try_fold(self, |encoder, key| encoder.keys(key)),
+            _ => Ok(self.key(&keys.binary().map_err(|error| error.about("a key"))?)),
+        }
+    }
+
+    pub(super) fn first_key(&self) -> &[u8] {
+        let span = self.out.keys.get(self.request.keys.start as usize);
+        span.map_or(&[], |span| &self.out.bytes[span.end - span.length as usize..span.end])
+    }
+
+    /// The next argument is the time that the server may wait.
+    pub(super) fn wait(&mut self, unit: fn(u32) -> Wait, time: &Value<'_>) -> Result<&mut Self> {
+        self.request.wait = Some(unit(self.count));
+        self.text(time)
+    }
+
+    pub(super) fn shape(&mut self, shape: Shape) -> &mut Self {
+        self.request.shape = shape;
+        self
+    }
+
+    /// Writes some of the row's parameters in the usual way.
+    #[inline]
+    pub(super) fn params(
+        &mut self,
+        range: impl std::ops::RangeBounds<usize>,
+        arguments: &[Value<'_>],
+    ) -> Result<&mut Self> {
+        let pairs = self.request.command.params.iter().zip(arguments).enumerate();
+        for (_, (param, value)) in pairs.filter(|(index, _)| range.contains(index)) {
+            match (param.kind, value) {
+                (Kind::Key, Value::Text(name)) if param.keyword.is_none() => drop(self.key(name)),
+                _ => self.param(param, value)?,
+            }
+        }
+        Ok(self)
+    }
+
+    fn param(&mut self, param: &Param, value: &Value<'_>) -> Result<()> {
+        let is_left_out = match (value, param.default) {
+            (Value::Array(entries), _) => entries.is_empty(),
+            (Value::Null, Some(_)) => true,
+            (Value::Int(number), Some(default)) => default.parse() == Ok(*number),
+            _ => false,
+        };
+        if is_left_out {
+            if param.is_required() && !matches!(param.kind, Kind::Options(_)) {
+                self.request.routing = Routing::Nowhere;
+            }
+            return Ok(());
+        }
+        if let Some(keyword) = param.keyword {
+            self.word(keyword);
+        }
+        if param.is_counted {
+            self.int(value.entries().len() as i64);
+        }
+        self.request.shape = param.shape.unwrap_or(self.request.shape);
+        match (param.kind, value) {
+            (Kind::Key | Kind::Keys | Kind::KeyOrKeys, _) => self.keys(value)?,
+            (Kind::KeyMap, Value::Array(entries)) => {
+                entries.iter().try_fold(self, |encoder, (key, value)| encoder.keys(key)?.text(value))?
+            }
+            (Kind::FieldMap, _) => self.field_map(value)?,
+            (Kind::Flag(word), _) => self.word_if(value.truthy(), word),
+            // `zRange($key, 0, -1, true)`
+            (Kind::Options(_), Value::Bool(true)) => self.word("WITHSCORES").shape(Shape::Scores),
+            (Kind::Options(grammar), Value::Array(_)) => return self.options(grammar, value),
+            (Kind::Options(_), _) => self,
+            (_, Value::Array(_)) => self.texts(value)?,
+            _ => self.text(value)?,
+        };
+        Ok(())
+    }
+
+    pub(super) fn field_map(&mut self, map: &Value<'_>) -> Result<&mut Self> {
+        map.entries().iter().try_fold(self, |encoder, (field, value)| encoder.text(field)?.text(value))
+    }
+}

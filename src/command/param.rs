@@ -1,0 +1,183 @@
+//! A method's parameters: what PHP sees of each, and how it is sent.
+
+use super::Shape;
+use super::options::Opt;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Key,
+    Keys,
+    KeyOrKeys,
+    Text,
+    Texts,
+    /// A value that goes through the serializer.
+    Stored,
+    StoredList,
+    /// Keys to stored values.
+    KeyMap,
+    /// Fields to stored values.
+    FieldMap,
+    /// Variadic, and every other one, counted from the last, is a stored member.
+    Members,
+    /// Variadic fields and stored values, or one map of them.
+    FieldValues,
+    Int,
+    Float,
+    Bool,
+    /// A bool that sends a word when true.
+    Flag(&'static str),
+    Options(&'static [Opt]),
+    /// Scalars and arrays, as they come.
+    Loose,
+    /// By reference.
+    Cursor,
+    /// Not converted: the method looks at the PHP value itself.
+    Opaque,
+}
+
+#[derive(Clone, Copy)]
+pub struct Param {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// The declared type, such as `array|string`.
+    pub php_type: &'static str,
+    /// A narrower type for the stubs.
+    pub doc_type: Option<&'static str>,
+    /// As PHP source. `None` for a required parameter.
+    pub default: Option<&'static str>,
+    pub is_variadic: bool,
+    /// It may hold a password, so it is wiped from stack traces.
+    pub is_secret: bool,
+    pub(super) keyword: Option<&'static str>,
+    pub(super) is_counted: bool,
+    pub(super) shape: Option<Shape>,
+}
+
+pub const fn param(name: &'static str, kind: Kind, php_type: &'static str) -> Param {
+    Param {
+        name,
+        kind,
+        php_type,
+        doc_type: None,
+        default: None,
+        is_variadic: false,
+        is_secret: false,
+        keyword: None,
+        is_counted: false,
+        shape: None,
+    }
+}
+
+pub const KEY: Param = key("key");
+
+pub const fn key(name: &'static str) -> Param {
+    param(name, Kind::Key, "string|int")
+}
+
+pub const fn keys(name: &'static str) -> Param {
+    param(name, Kind::Keys, "array").documented("array<string|int>")
+}
+
+pub const fn key_or_keys(name: &'static str) -> Param {
+    param(name, Kind::KeyOrKeys, "array|string|int").documented("array<string|int>|string|int")
+}
+
+pub const fn text(name: &'static str) -> Param {
+    param(name, Kind::Text, "string")
+}
+
+pub const fn texts(name: &'static str) -> Param {
+    param(name, Kind::Texts, "array").documented("array<scalar>")
+}
+
+pub const fn stored(name: &'static str) -> Param {
+    param(name, Kind::Stored, "mixed")
+}
+
+pub const fn int(name: &'static str) -> Param {
+    param(name, Kind::Int, "int")
+}
+
+pub const fn float(name: &'static str) -> Param {
+    param(name, Kind::Float, "float")
+}
+
+pub const fn boolean(name: &'static str) -> Param {
+    param(name, Kind::Bool, "bool")
+}
+
+pub const fn flag(name: &'static str, word: &'static str) -> Param {
+    param(name, Kind::Flag(word), "bool").or("false")
+}
+
+pub const fn loose(name: &'static str, php_type: &'static str) -> Param {
+    param(name, Kind::Loose, php_type)
+}
+
+pub const fn array(name: &'static str) -> Param {
+    loose(name, "array")
+}
+
+pub const fn callable(name: &'static str) -> Param {
+    param(name, Kind::Opaque, "callable")
+}
+
+/// Optional `?string`.
+pub const fn maybe_text(name: &'static str) -> Param {
+    text(name).typed("string|null").or("null")
+}
+
+/// Any further arguments, as text.
+pub const fn words(name: &'static str) -> Param {
+    text(name).typed("mixed").variadic()
+}
+
+pub(super) const fn options(grammar: &'static [Opt]) -> Param {
+    param("options", Kind::Options(grammar), "array|null").or("null")
+}
+
+impl Param {
+    /// Optional. An integer that equals its default is not sent.
+    pub const fn or(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    pub const fn typed(self, php_type: &'static str) -> Self {
+        Self { php_type, ..self }
+    }
+
+    pub const fn documented(self, doc_type: &'static str) -> Self {
+        Self { doc_type: Some(doc_type), ..self }
+    }
+
+    pub const fn variadic(self) -> Self {
+        Self { is_variadic: true, ..self }
+    }
+
+    pub const fn secret(self) -> Self {
+        Self { is_secret: true, ..self }
+    }
+
+    /// Sent after this keyword.
+    pub(super) const fn after(self, keyword: &'static str) -> Self {
+        Self { keyword: Some(keyword), ..self }
+    }
+
+    /// A list that is sent after its length.
+    pub(super) const fn counted(self) -> Self {
+        Self { is_counted: true, ..self }
+    }
+
+    /// Sending it changes the reply's shape.
+    pub(super) const fn shaped(self, shape: Shape) -> Self {
+        Self { shape: Some(shape), ..self }
+    }
+
+    pub fn is_required(&self) -> bool {
+        self.default.is_none() && !self.is_variadic
+    }
+
+    pub fn accepts(&self, php_type: &str) -> bool {
+        self.php_type.split('|').any(|accepted| accepted == php_type || accepted == "mixed")
+    }
+}

@@ -1,0 +1,54 @@
+//! The rows, by Redis group, under phpredis 6's names. A builder gets one argument for each parameter:
+//! null for one that was left out, and a list for a variadic one.
+
+mod geo;
+mod hashes;
+mod keys;
+mod lists;
+mod scans;
+mod scripts;
+mod server;
+mod sets;
+mod sorted_sets;
+mod streams;
+mod strings;
+
+pub use scans::COMMANDS as SCANS;
+
+use super::Command;
+
+/// Every row but the scans, whose cursors need a method of their own.
+pub fn all() -> impl Iterator<Item = &'static Command> {
+    [
+        strings::COMMANDS,
+        keys::COMMANDS,
+        hashes::COMMANDS,
+        lists::COMMANDS,
+        sets::COMMANDS,
+        sorted_sets::COMMANDS,
+        geo::COMMANDS,
+        streams::COMMANDS,
+        scripts::COMMANDS,
+        server::COMMANDS,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+/// What every group needs to write its rows.
+mod prelude {
+    pub(super) use crate::command::Shape::*;
+    pub(super) use crate::command::options::{Opt, find};
+    pub(super) use crate::command::param::*;
+    pub(super) use crate::command::{Command, Encoder, Merge, Routing, Wait, cmd};
+    pub(super) use crate::error::{Error, Result};
+    pub(super) use crate::value::Value;
+
+    pub(super) const VALUE: Param = stored("value");
+    pub(super) const OTHER_KEYS: Param = key("other_keys").variadic();
+
+    /// Ends a builder's chain.
+    pub(super) fn done<T>(_: T) -> Result<()> {
+        Ok(())
+    }
+}

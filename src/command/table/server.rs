@@ -1,0 +1,132 @@
+//! Commands about servers rather than keys.
+
+use super::prelude::*;
+use crate::command::raw;
+use crate::config::Credentials;
+
+const SYNC: &[Param] = &[boolean("sync").typed("bool|null").or("null")];
+const PRIMARY: &[Param] = &[maybe_text("host"), int("port").or("6379")];
+const MIGRATE: &[Param] = &[
+    text("host"),
+    int("port"),
+    key_or_keys("key"),
+    int("dstdb"),
+    int("timeout"),
+    flag("copy", "COPY"),
+    flag("replace", "REPLACE"),
+    loose("credentials", "mixed").or("null").secret(),
+];
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[
+    cmd("ping", &[maybe_text("message")], Any, "Checks that every shard answers.").read().every(Merge::First).returns("string|bool"),
+    cmd("echo", &[text("str")], Text, "Has the server repeat a string.").read().every(Merge::First),
+    cmd("dbSize", &[], Int, "Counts the keys of every shard.").read().every(Merge::Sum),
+    cmd("flushDB", SYNC, Bool, "Deletes all keys of every shard.").every(Merge::First).with(flush),
+    cmd("flushAll", SYNC, Bool, "Deletes all keys in all dbs of every shard's server.").every(Merge::First).with(flush),
+    cmd("info", &[text("sections").variadic()], Info, "Gives a node's statistics; on RedisShard, each shard's by address.").read().every(Merge::ByShard),
+    cmd("time", &[], Texts, "Gives one server's clock.").read().server(),
+    cmd("role", &[], Any, "Gives one server's replication role.").read().server(),
+    cmd("lastSave", &[], Int, "Gives the time of one server's last save.").read().server(),
+    cmd("save", &[], Bool, "Saves one server's data.").server(),
+    cmd("bgSave", &[], Bool, "Saves one server's data in the background.").server(),
+    cmd("bgRewriteAof", &[], Bool, "Rewrites one server's append-only file.").server(),
+    cmd("swapDb", &[int("src"), int("dst")], Bool, "Swaps two dbs of one server.").server(),
+    cmd("config", &[text("operation"), loose("key_or_settings", "array|string|null").or("null").secret(), maybe_text("value").secret()], Bool, "Reads or changes one server's configuration.").server().with(config).returns("array<string, string>|bool"),
+    cmd("client", &[text("opt"), loose("args", "mixed").variadic()], Any, "Inspects or manages one server's connections.").server().with(client),
+    cmd("acl", &[text("subcmd"), text("args").variadic().secret()], Any, "Manages one server's users.").server().with(acl),
+    cmd("command", &[maybe_text("opt"), words("args")], Any, "Describes one server's commands.").read().server(),
+    cmd("slowlog", &[text("operation"), int("length").or("0")], Any, "Reads or resets one server's slow log.").server(),
+    cmd("pubsub", &[text("command"), key_or_keys("arg").typed("array|string|null").documented("array<string>|string|null").or("null")], Any, "Inspects one server's channels.").read().server().with(pubsub),
+    cmd("wait", &[int("numreplicas"), int("timeout")], Int, "Waits until replicas have this connection's writes.").server().with(wait),
+    cmd("waitAof", &[int("numlocal"), int("numreplicas"), int("timeout")], Ints, "Waits until this connection's writes are on disk.").server().with(wait),
+    cmd("replicaOf", PRIMARY, Bool, "Makes one server a replica, or with no host a primary.").server().with(replica_of),
+    cmd("slaveOf", PRIMARY, Bool, "Another name for replicaOf().").server().with(replica_of),
+    cmd("failover", &[loose("to", "array|null").or("null"), flag("abort", "ABORT"), int("timeout").or("0").after("TIMEOUT")], Bool, "Hands one server's role to a replica.").server().with(failover),
+    cmd("migrate", MIGRATE, Bool, "Has the keys' server send them to another.").with(migrate),
+    raw::RAW_COMMAND,
+];
+
+fn flush(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    done(encoder.word_if(!arguments[0].is_null(), if arguments[0].truthy() { "SYNC" } else { "ASYNC" }))
+}
+
+fn config(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    if arguments[0].is_word("SET") && matches!(arguments[1], Value::Array(_)) {
+        return done(encoder.text(&arguments[0])?.field_map(&arguments[1])?);
+    }
+    done(encoder.shape(if arguments[0].is_word("GET") { Pairs } else { Bool }).params(.., arguments)?)
+}
+
+fn client(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    let subcommand = &arguments[0];
+    raw::check(encoder, b"CLIENT", subcommand)?;
+    encoder.shape(
+        subcommand.choice(&[("LIST", ClientList), ("INFO", ClientInfo), ("TRACKINGINFO", Pairs)]).unwrap_or(Any),
+    );
+    encoder.text(subcommand)?;
+    for item in arguments[1].items() {
+        match item {
+            Value::Bool(on) => encoder.word(if *on { "ON" } else { "OFF" }),
+            Value::Array(_) => encoder.field_map(item)?,
+            _ => encoder.text(item)?,
+        };
+    }
+    Ok(())
+}
+
+fn acl(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    done(
+        encoder
+            .shape(arguments[0].choice(&[("GETUSER", Pairs), ("LOG", Records)]).unwrap_or(Any))
+            .params(.., arguments)?,
+    )
+}
+
+fn pubsub(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    let counts = arguments[0].is_word("NUMSUB") || arguments[0].is_word("SHARDNUMSUB");
+    encoder.shape(if counts { Pairs } else { Any }).text(&arguments[0])?;
+    match &arguments[1] {
+        // As in phpredis, channels get the prefix and a pattern does not.
+        Value::Text(pattern) if !counts => done(encoder.bytes(pattern)),
+        Value::Null => Ok(()),
+        channels => done(encoder.keys(channels)?),
+    }
+}
+
+fn wait(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    let last = arguments.len() - 1;
+    done(encoder.params(..last, arguments)?.wait(Wait::Whole, &arguments[last])?)
+}
+
+fn replica_of(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    match &arguments[0] {
+        Value::Null => done(encoder.word("NO").word("ONE")),
+        host => done(encoder.text(host)?.int(arguments[1].int().unwrap_or(6379))),
+    }
+}
+
+fn failover(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    match ["host", "port"].map(|name| find(&arguments[0], name)) {
+        [Some(host), Some(port)] => {
+            encoder
+                .word("TO")
+                .text(host)?
+                .text(port)?
+                .word_if(find(&arguments[0], "force").is_some_and(Value::truthy), "FORCE");
+        }
+        _ if arguments[0].is_null() => {}
+        _ => return Err(Error::value("$to needs a host and a port")),
+    }
+    done(encoder.params(1.., arguments)?)
+}
+
+fn migrate(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    encoder.params(..2, arguments)?.word("").params(3..7, arguments)?;
+    match Credentials::parse(&arguments[7]).map_err(|error| error.about("$credentials"))? {
+        Some(Credentials { user: Some(user), password }) => encoder.word("AUTH2").bytes(&user).bytes(&password),
+        Some(Credentials { user: None, password }) => encoder.word("AUTH").bytes(&password),
+        None => encoder,
+    };
+    done(encoder.word("KEYS").params(2..3, arguments)?)
+}

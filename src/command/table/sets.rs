@@ -1,0 +1,36 @@
+//! Sets.
+
+use super::prelude::*;
+
+const MEMBERS: &[Param] = &[KEY, VALUE, stored("other_values").variadic()];
+const SOURCES: &[Param] = &[key_or_keys("key"), OTHER_KEYS];
+const STORE: &[Param] = &[key("dst"), KEY, OTHER_KEYS];
+const SOME: &[Param] = &[KEY, int("count").or("0")];
+pub const INTERSECTION: &[Param] = &[keys("keys").counted(), int("limit").or("-1").after("LIMIT")];
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[
+    cmd("sAdd", MEMBERS, Int, "Adds members."),
+    cmd("sAddArray", &[KEY, param("values", Kind::StoredList, "array")], Int, "Adds a list of members.").with(|e, a| done(e.restart(b"SADD").params(.., a)?)),
+    cmd("sRem", MEMBERS, Int, "Removes members."),
+    cmd("sCard", &[KEY], Int, "Counts the members.").read(),
+    cmd("sMembers", &[KEY], StoredList, "Lists the members.").read(),
+    cmd("sIsMember", &[KEY, VALUE], Bool, "Tells whether a value is a member.").read(),
+    cmd("sMisMember", &[KEY, stored("member"), stored("other_members").variadic()], Ints, "Gives 1 or 0 for each value.").read(),
+    cmd("sPop", SOME, Stored, "Takes a random member, or a list of them.").with(some),
+    cmd("sRandMember", SOME, Stored, "Gives a random member, or a list of them.").read().with(some),
+    cmd("sMove", &[key("src"), key("dst"), VALUE], Bool, "Moves a member between sets of one shard."),
+    cmd("sInter", SOURCES, StoredList, "Intersects sets of one shard.").read(),
+    cmd("sUnion", SOURCES, StoredList, "Unites sets of one shard.").read(),
+    cmd("sDiff", SOURCES, StoredList, "Subtracts sets of one shard from the first.").read(),
+    cmd("sInterCard", INTERSECTION, Int, "Counts an intersection.").read(),
+    cmd("sInterStore", SOURCES, Int, "Stores an intersection in the first key."),
+    cmd("sUnionStore", STORE, Int, "Stores a union."),
+    cmd("sDiffStore", STORE, Int, "Stores a difference."),
+];
+
+/// Any count asks for a list, even 0.
+fn some(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    encoder.params(..1, arguments)?;
+    done(arguments[1].int().map(|count| encoder.int(count).shape(StoredList)))
+}

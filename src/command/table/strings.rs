@@ -1,0 +1,82 @@
+//! Strings, bits and HyperLogLog.
+
+use super::prelude::*;
+
+const SET_OPTIONS: &[Opt] = &[
+    Opt::flag("NX"),
+    Opt::flag("XX"),
+    Opt::text("IFEQ"),
+    Opt::flag("GET").shaped(Stored),
+    Opt::int("EX"),
+    Opt::int("PX"),
+    Opt::int("EXAT"),
+    Opt::int("PXAT"),
+    Opt::flag("KEEPTTL"),
+];
+const GETEX_OPTIONS: &[Opt] =
+    &[Opt::int("EX"), Opt::int("PX"), Opt::int("EXAT"), Opt::int("PXAT"), Opt::flag("PERSIST")];
+const LCS_OPTIONS: &[Opt] = &[Opt::flag("IDX"), Opt::flag("LEN"), Opt::flag("WITHMATCHLEN"), Opt::int("MINMATCHLEN")];
+const KEY_VALUES: Param = param("key_values", Kind::KeyMap, "array");
+const START: Param = int("start").or("0");
+const END: Param = int("end").or("-1");
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[
+    cmd("get", &[KEY], Stored, "Reads a string, or gives false.").read(),
+    cmd("set", &[KEY, VALUE, options(SET_OPTIONS).typed("mixed")], Bool, "Writes a string; options are seconds to live or an array.").with(set).returns("mixed"),
+    cmd("setex", &[KEY, int("expire"), VALUE], Bool, "Writes a string that lives for some seconds."),
+    cmd("psetex", &[KEY, int("expire"), VALUE], Bool, "Writes a string that lives for some milliseconds."),
+    cmd("setnx", &[KEY, VALUE], Bool, "Writes a string unless the key exists."),
+    cmd("getset", &[KEY, VALUE], Stored, "Writes a string and gives the old one."),
+    cmd("getDel", &[KEY], Stored, "Reads a string and deletes it."),
+    cmd("getEx", &[KEY, options(GETEX_OPTIONS).typed("array").or("[]")], Stored, "Reads a string and changes its expiry."),
+    cmd("mget", &[keys("keys")], StoredList, "Reads strings from any shards, in the order given.").read().split(Merge::InKeyOrder),
+    cmd("mset", &[KEY_VALUES], Bool, "Writes strings to any shards; atomic only within a shard.").split(Merge::First),
+    cmd("msetnx", &[KEY_VALUES], Bool, "Writes strings of one shard unless any exists."),
+    cmd("append", &[KEY, VALUE], Int, "Appends to a string and gives its length."),
+    cmd("strlen", &[KEY], Int, "Gives a string's length.").read(),
+    cmd("getRange", &[KEY, int("start"), int("end")], Text, "Reads part of a string.").read(),
+    cmd("setRange", &[KEY, int("index"), text("value")], Int, "Overwrites part of a string."),
+    cmd("incr", &[KEY, int("by").or("1")], Int, "Adds to an integer.").with(|e, a| step(e, a, b"INCRBY")),
+    cmd("decr", &[KEY, int("by").or("1")], Int, "Subtracts from an integer.").with(|e, a| step(e, a, b"DECRBY")),
+    cmd("incrBy", &[KEY, int("value")], Int, "Adds to an integer."),
+    cmd("decrBy", &[KEY, int("value")], Int, "Subtracts from an integer."),
+    cmd("incrByFloat", &[KEY, float("value")], Float, "Adds to a float."),
+    cmd("lcs", &[key("key1"), key("key2"), options(LCS_OPTIONS)], Any, "Finds the longest common subsequence of two strings.").read(),
+
+    cmd("getBit", &[KEY, int("idx")], Int, "Reads one bit.").read(),
+    cmd("setBit", &[KEY, int("idx"), boolean("value")], Int, "Writes one bit and gives the old one."),
+    cmd("bitcount", &[KEY, START, END, flag("bybit", "BIT")], Int, "Counts the set bits.").read().with(bit_range),
+    cmd("bitpos", &[KEY, boolean("bit"), START, END, flag("bybit", "BIT")], Int, "Finds the first set or clear bit.").read().with(bit_range),
+    cmd("bitop", &[text("operation"), key("deskey"), key("srckey"), OTHER_KEYS], Int, "Stores a bitwise operation on strings."),
+
+    cmd("pfadd", &[KEY, param("elements", Kind::StoredList, "array")], Int, "Adds elements to a HyperLogLog."),
+    cmd("pfcount", &[key_or_keys("key_or_keys")], Int, "Estimates the number of distinct elements.").read(),
+    cmd("pfmerge", &[key("dst"), keys("srckeys")], Bool, "Merges HyperLogLogs."),
+];
+
+fn set(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    match &arguments[2] {
+        Value::Null | Value::Array(_) => done(encoder.params(.., arguments)?),
+        seconds => {
+            encoder.params(..2, arguments)?.options(SET_OPTIONS, &Value::Array(vec![("EX".into(), seconds.clone())]))
+        }
+    }
+}
+
+fn step(encoder: &mut Encoder<'_>, arguments: &[Value<'_>], by_verb: &[u8]) -> Result<()> {
+    if arguments[1].int().is_some_and(|by| by != 1) {
+        encoder.restart(by_verb);
+    }
+    done(encoder.params(.., arguments)?)
+}
+
+/// Start and end go together or not at all.
+fn bit_range(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    let at = arguments.len() - 3;
+    encoder.params(..at, arguments)?;
+    if !arguments[at].is_null() {
+        encoder.text(&arguments[at])?.int(arguments[at + 1].int().unwrap_or(-1));
+    }
+    done(encoder.params(at + 2.., arguments)?)
+}

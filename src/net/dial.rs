@@ -1,0 +1,57 @@
+//! What is known of a host before connecting: its addresses, and whether to leave it alone for now.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use rustix::net::{SocketAddrAny, SocketAddrUnix};
+
+use crate::config::Host;
+use crate::memo::Memo;
+use crate::system::backoff;
+
+const NAME_LIFETIME: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+
+static NAMES: Memo<Host, (Instant, Vec<SocketAddr>)> = Memo::empty();
+/// When the pause ends, and how many timeouts in a row came before the last one.
+static PAUSES: Memo<Host, (Instant, u32)> = Memo::empty();
+
+/// The addresses to try, in order.
+pub fn addresses(host: &Host) -> Result<Vec<SocketAddrAny>, String> {
+    let now = Instant::now();
+    if let Some((until, _)) = PAUSES.get(host).filter(|&(until, _)| now < until) {
+        return Err(format!("its last connect timed out; not trying again for {} ms", (until - now).as_millis() + 1));
+    }
+    let (name, port) = match host {
+        Host::Unix(path) => {
+            return SocketAddrUnix::new(path).map(|path| vec![path.into()]).map_err(|cause| cause.to_string());
+        }
+        Host::Tcp(name, port) => (name.as_str(), *port),
+    };
+    if let Ok(ip) = name.parse::<IpAddr>() {
+        return Ok(vec![SocketAddr::new(ip, port).into()]);
+    }
+    let found = match NAMES.get(host).filter(|&(until, _)| now < until) {
+        Some((_, found)) => found,
+        None => {
+            let found: Vec<_> = (name, port).to_socket_addrs().map_err(|cause| cause.to_string())?.collect();
+            NAMES.set(host.clone(), (now + NAME_LIFETIME, found.clone()));
+            found
+        }
+    };
+    Ok(found.into_iter().map(Into::into).collect())
+}
+
+pub fn forget_addresses(host: &Host) {
+    NAMES.forget(host);
+}
+
+pub fn note_timeout(host: &Host) {
+    let streak = PAUSES.get(host).map_or(0, |(_, streak)| streak.saturating_add(1));
+    PAUSES.set(host.clone(), (Instant::now() + backoff(FIRST_PAUSE, streak, LONGEST_PAUSE), streak));
+}
+
+pub fn note_success(host: &Host) {
+    PAUSES.forget(host);
+}

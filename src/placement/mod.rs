@@ -1,0 +1,85 @@
+//! Which shard a key belongs to, as each of the supported clients decides it.
+
+mod ring;
+pub mod slot;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use crate::config::{Address, Distribution, Layout};
+use crate::error::{Error, Result};
+use ring::Ring;
+
+/// A key as Redis sees it, and how much of that is the client's prefix.
+#[derive(Clone, Copy)]
+pub struct Key<'a> {
+    pub full: &'a [u8],
+    pub prefix_len: usize,
+}
+
+impl<'a> Key<'a> {
+    pub fn bare(self) -> &'a [u8] {
+        self.full.get(self.prefix_len..).unwrap_or_default()
+    }
+}
+
+pub struct Placement {
+    distribution: Distribution,
+    uses_tags: bool,
+    count: u32,
+    ring: Option<Arc<Ring>>,
+}
+
+impl Placement {
+    pub fn new(layout: Layout, shards: &[Address]) -> Result<Self> {
+        let distribution = layout.distribution;
+        let takes_weights = matches!(distribution, Distribution::Ketama | Distribution::Predis);
+        if !takes_weights && shards.windows(2).any(|pair| pair[0].weight != pair[1].weight) {
+            return Err(Error::value("unequal weights need the ketama or predis distribution"));
+        }
+        let ring = Ring::shared(distribution, shards);
+        Ok(Self { distribution, uses_tags: layout.uses_tags(), count: shards.len() as u32, ring })
+    }
+
+    #[inline]
+    pub fn position(&self, key: Key<'_>) -> u32 {
+        if self.count <= 1 {
+            return 0;
+        }
+        let hashed = self.hashed_part(key);
+        match (&self.ring, self.distribution) {
+            (Some(ring), _) => ring.position(hashed),
+            (None, Distribution::RedisArray) => {
+                let scaled = u64::from(crc32fast::hash(hashed)) * u64::from(self.count) / u64::from(u32::MAX);
+                (scaled as u32).min(self.count - 1)
+            }
+            (None, _) => crc32fast::hash(hashed) % self.count,
+        }
+    }
+
+    pub fn uses_tags(&self) -> bool {
+        self.uses_tags
+    }
+
+    fn hashed_part<'a>(&self, key: Key<'a>) -> &'a [u8] {
+        match (self.distribution, self.uses_tags) {
+            (Distribution::Ketama | Distribution::Predis, true) => tag_or_key(key.full),
+            (Distribution::Ketama | Distribution::Predis, false) => key.full,
+            (_, false) => key.bare(),
+            (Distribution::Crc32, true) => tag_or_key(key.bare()),
+            // RedisArray looks for the braces in a C string, and hashes an empty tag as it is.
+            (_, true) => key.bare().split(|&byte| byte == 0).next().and_then(braced).unwrap_or(key.bare()),
+        }
+    }
+}
+
+fn braced(key: &[u8]) -> Option<&[u8]> {
+    let rest = &key[memchr::memchr(b'{', key)? + 1..];
+    Some(&rest[..memchr::memchr(b'}', rest)?])
+}
+
+/// The first `{tag}` if it is not empty, else the whole key.
+pub fn tag_or_key(key: &[u8]) -> &[u8] {
+    braced(key).filter(|tag| !tag.is_empty()).unwrap_or(key)
+}

@@ -1,0 +1,79 @@
+//! The consistent-hash rings of Predis and RedisArray.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::config::{Address, Distribution, Host, Source};
+use crate::memo::Memo;
+
+type Members = Vec<(String, u32)>;
+
+static RINGS: Memo<(Distribution, Members), Arc<Ring>> = Memo::empty();
+
+pub struct Ring {
+    distribution: Distribution,
+    /// Sorted points, each with its shard's position.
+    points: Vec<(u32, u32)>,
+}
+
+impl Ring {
+    /// Built once in a process; `None` for a distribution that has no ring.
+    pub fn shared(distribution: Distribution, shards: &[Address]) -> Option<Arc<Self>> {
+        let label = |shard: &Address| match (distribution, &shard.source) {
+            (Distribution::RedisArrayConsistent, _) => shard.name.clone(),
+            // Predis writes an IPv6 host without brackets.
+            (_, Source::Fixed(server)) => match &server.host {
+                Host::Tcp(name, port) => format!("{name}:{port}"),
+                Host::Unix(_) => shard.location(),
+            },
+            (_, Source::Sentinel(_)) => shard.location(),
+        };
+        if matches!(distribution, Distribution::Crc32 | Distribution::RedisArray) {
+            return None;
+        }
+        let members = shards.iter().map(|shard| (label(shard), shard.weight)).collect();
+        Some(RINGS.get_or_build((distribution, members), |(_, members)| Arc::new(Self::build(distribution, members))))
+    }
+
+    fn build(distribution: Distribution, members: &Members) -> Self {
+        let total_weight: f64 = members.iter().map(|(_, weight)| f64::from(*weight)).sum();
+        // As in Predis, the later shard takes a point that two share.
+        let mut points = BTreeMap::new();
+        for (position, (label, weight)) in (0..).zip(members) {
+            // The order of these float operations is Predis's; another would round differently.
+            let share = f64::from(*weight) / total_weight * members.len() as f64;
+            if distribution == Distribution::Predis {
+                let replicas = 0..(share * 128.0).round() as u32;
+                points.extend(
+                    replicas.map(|replica| (crc32fast::hash(format!("{label}:{replica}").as_bytes()), position)),
+                );
+                continue;
+            }
+            let digests = if distribution == Distribution::Ketama { (share * 40.0).floor() as u32 } else { 40 };
+            for digest in 0..digests {
+                points.extend(md5_words(format!("{label}-{digest}").as_bytes()).map(|point| (point, position)));
+            }
+        }
+        Self { distribution, points: points.into_iter().collect() }
+    }
+
+    pub fn position(&self, hashed: &[u8]) -> u32 {
+        let first_from = |hash: u32| {
+            self.points.get(self.points.partition_point(|&(point, _)| point < hash)).or(self.points.first())
+        };
+        let point = match self.distribution {
+            Distribution::Predis => {
+                let hash = crc32fast::hash(hashed);
+                self.points[..self.points.partition_point(|&(point, _)| point <= hash)].last().or(self.points.last())
+            }
+            Distribution::Ketama => first_from(md5_words(hashed)[0]),
+            _ => first_from(!crc32fast::hash(hashed)),
+        };
+        point.map_or(0, |&(_, position)| position)
+    }
+}
+
+fn md5_words(bytes: &[u8]) -> [u32; 4] {
+    let digest = u128::from_le_bytes(md5::compute(bytes).0);
+    std::array::from_fn(|word| (digest >> (32 * word)) as u32)
+}

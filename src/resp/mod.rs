@@ -1,0 +1,43 @@
+//! RESP2 with no I/O: encode commands, find where a reply ends, and walk a reply that is whole.
+
+pub mod encode;
+mod reader;
+mod scanner;
+#[cfg(test)]
+mod tests;
+
+pub use reader::{Item, Reader, Reply};
+pub use scanner::{MAX_DEPTH, ScanError, Scanner};
+
+enum Number {
+    /// The number, and how many bytes it took with its line end.
+    Whole(i64, usize),
+    Partial,
+    Malformed,
+}
+
+/// Reads the decimal line at the start of `bytes`.
+#[inline(always)]
+fn number_line(bytes: &[u8]) -> Number {
+    // Nearly every length has one or two digits.
+    match *bytes {
+        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => Number::Whole(i64::from(ones - b'0'), 3),
+        [tens @ b'0'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            Number::Whole(i64::from((tens - b'0') * 10 + (ones - b'0')), 4)
+        }
+        _ => long_number_line(bytes),
+    }
+}
+
+fn long_number_line(bytes: &[u8]) -> Number {
+    const LONGEST: usize = "-9223372036854775808".len();
+    let digits = bytes.iter().take(LONGEST).take_while(|byte| byte.is_ascii_digit() || **byte == b'-').count();
+    match bytes.split_at(digits) {
+        (_, [] | [b'\r']) => Number::Partial,
+        (text, [b'\r', b'\n', ..]) => match str::from_utf8(text).map(str::parse) {
+            Ok(Ok(number)) => Number::Whole(number, digits + 2),
+            _ => Number::Malformed,
+        },
+        _ => Number::Malformed,
+    }
+}

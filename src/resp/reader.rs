@@ -1,0 +1,141 @@
+//! Borrowed views of replies that the scanner has passed.
+
+use super::{Number, number_line};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Item<'a> {
+    Status(&'a [u8]),
+    Error(&'a [u8]),
+    Int(i64),
+    Bulk(&'a [u8]),
+    Nil,
+    NilArray,
+    /// That many elements follow.
+    Array(usize),
+}
+
+/// A cursor. Past the end, or on bytes that are not RESP, it yields `Nil`.
+#[derive(Clone)]
+pub struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline(always)]
+    pub fn item(&mut self) -> Item<'a> {
+        let (item, rest) = Self::split(self.0).unwrap_or((Item::Nil, &[]));
+        self.0 = rest;
+        item
+    }
+
+    #[inline(always)]
+    fn split(bytes: &'a [u8]) -> Option<(Item<'a>, &'a [u8])> {
+        let (&marker, rest) = bytes.split_first()?;
+        if matches!(marker, b'+' | b'-') {
+            let (line, rest) = rest.split_at(memchr::memmem::find(rest, b"\r\n")?);
+            return Some((if marker == b'+' { Item::Status(line) } else { Item::Error(line) }, rest.get(2..)?));
+        }
+        let Number::Whole(number, line) = number_line(rest) else { return None };
+        let rest = rest.get(line..)?;
+        Some(match (marker, usize::try_from(number)) {
+            (b'$', Ok(length)) => (Item::Bulk(rest.get(..length)?), rest.get(length + 2..)?),
+            (b'$', Err(_)) => (Item::Nil, rest),
+            (b':', _) => (Item::Int(number), rest),
+            // Each element takes bytes, so a count can never make a caller allocate more than was received.
+            (b'*', Ok(count)) if count <= rest.len() => (Item::Array(count), rest),
+            (b'*', Err(_)) => (Item::NilArray, rest),
+            _ => return None,
+        })
+    }
+
+    /// The next element, with all that is nested in it.
+    pub fn reply(&mut self) -> Reply<'a> {
+        let start = self.0;
+        let mut left = 1;
+        while left > 0 && !self.0.is_empty() {
+            left -= 1;
+            if let Item::Array(count) = self.item() {
+                left += count;
+            }
+        }
+        Reply(&start[..start.len() - self.0.len()])
+    }
+}
+
+/// The bytes of one whole reply, or of an encoded command.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reply<'a>(pub &'a [u8]);
+
+impl<'a> Reply<'a> {
+    pub fn reader(self) -> Reader<'a> {
+        Reader(self.0)
+    }
+
+    #[inline]
+    pub fn item(self) -> Item<'a> {
+        self.reader().item()
+    }
+
+    #[inline]
+    pub fn error(self) -> Option<&'a [u8]> {
+        if self.0.first() != Some(&b'-') {
+            return None;
+        }
+        match self.item() {
+            Item::Error(line) => Some(line),
+            _ => None,
+        }
+    }
+
+    pub fn is_error(self, start: &str) -> bool {
+        self.error().is_some_and(|line| line.starts_with(start.as_bytes()))
+    }
+
+    pub fn is_nil(self) -> bool {
+        matches!(self.item(), Item::Nil | Item::NilArray)
+    }
+
+    pub fn bytes(self) -> Option<&'a [u8]> {
+        match self.item() {
+            Item::Bulk(bytes) | Item::Status(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    pub fn is(self, word: &str) -> bool {
+        self.bytes() == Some(word.as_bytes())
+    }
+
+    pub fn text(self) -> Option<&'a str> {
+        str::from_utf8(self.bytes()?).ok()
+    }
+
+    /// An integer, also one sent as a string.
+    pub fn int(self) -> Option<i64> {
+        match self.item() {
+            Item::Int(number) => Some(number),
+            _ => self.text()?.parse().ok(),
+        }
+    }
+
+    /// The elements of an array; none for anything else.
+    pub fn elements(self) -> impl ExactSizeIterator<Item = Reply<'a>> {
+        let mut reader = self.reader();
+        let count = if let Item::Array(count) = reader.item() { count } else { 0 };
+        (0..count).map(move |_| reader.reply())
+    }
+
+    /// The first `N` elements, with nil for those that are missing.
+    pub fn fields<const N: usize>(self) -> [Reply<'a>; N] {
+        let mut elements = self.elements();
+        std::array::from_fn(|_| elements.next().unwrap_or_default())
+    }
+
+    pub fn strings(self) -> impl ExactSizeIterator<Item = &'a [u8]> {
+        self.elements().map(|element| element.bytes().unwrap_or_default())
+    }
+
+    /// Each reply, where the bytes hold several in a row.
+    pub fn sequence(self) -> impl Iterator<Item = Reply<'a>> {
+        let mut reader = self.reader();
+        std::iter::from_fn(move || (!reader.0.is_empty()).then(|| reader.reply()))
+    }
+}

@@ -1,0 +1,38 @@
+//! Randomness and the wall clock.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::error::{Error, Result};
+
+/// Straight from the kernel: a generator's state would be shared by forked workers.
+fn random() -> Result<u128> {
+    let mut bytes = [0; 16];
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
+        .map_err(|cause| Error::refused(format!("the system gave no random bytes: {cause}")))?;
+    Ok(u128::from_ne_bytes(bytes))
+}
+
+pub fn unique_token() -> Result<String> {
+    Ok(format!("{:032x}", random()?))
+}
+
+/// A random time from half of `pause` to all of it.
+pub fn jittered(pause: Duration) -> Duration {
+    let share = random().map_or(1.0, |bits| f64::from(bits as u32) / f64::from(u32::MAX));
+    pause.mul_f64(0.5 + share / 2.0)
+}
+
+/// `first`, doubled `doublings` times, and at most `most`.
+pub fn backoff(first: Duration, doublings: u32, most: Duration) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(doublings)).min(most)
+}
+
+pub fn millis(span: Duration) -> i64 {
+    i64::try_from(span.as_millis()).unwrap_or(i64::MAX)
+}
+
+pub fn unix_millis() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)
+}
