@@ -22,6 +22,8 @@ pub enum Kind {
     CrossShard,
     PoolExhausted,
     Lock,
+    /// Userland code threw, exited or died. The host knows the rest.
+    Userland,
 }
 
 /// Cheap to clone, because one lost link fails every command that was on it.
@@ -98,11 +100,6 @@ impl Error {
 
     pub fn shards(&self) -> &[String] {
         &self.0.shards
-    }
-
-    /// Equal for clones of one error.
-    pub fn identity(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
     }
 }
 

@@ -24,10 +24,17 @@ pub mod client;
 pub mod command;
 pub mod config;
 pub mod error;
+pub mod lock;
 mod memo;
 pub mod net;
+#[cfg(feature = "php")]
+mod php;
 pub mod placement;
+pub mod queue;
+pub mod rename;
+pub mod reshard;
 pub mod resp;
+pub mod session;
 pub mod system;
 pub mod topology;
 pub mod value;

@@ -18,6 +18,11 @@ pub fn unique_token() -> Result<String> {
     Ok(format!("{:032x}", random()?))
 }
 
+/// A random position in a list that is not empty.
+pub fn random_index(length: usize) -> usize {
+    random().map_or(0, |bits| bits as usize % length)
+}
+
 /// A random time from half of `pause` to all of it.
 pub fn jittered(pause: Duration) -> Duration {
     let share = random().map_or(1.0, |bits| f64::from(bits as u32) / f64::from(u32::MAX));
@@ -33,6 +38,11 @@ pub fn millis(span: Duration) -> i64 {
     i64::try_from(span.as_millis()).unwrap_or(i64::MAX)
 }
 
-pub fn unix_millis() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)
+pub fn unix_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+/// Sleeps, but not through a signal. True if one came.
+pub fn pause(time: Duration) -> bool {
+    rustix::event::poll(&mut [], Some(&time.try_into().unwrap_or_default())).is_err()
 }

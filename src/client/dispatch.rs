@@ -164,7 +164,7 @@ impl Dispatch<'_> {
     }
 
     fn is_tied_to_a_socket(&self) -> bool {
-        matches!(self.conditions.claim, Claim::Pinned(_) | Claim::Unpin(_))
+        matches!(self.conditions.claim, Claim::Pinned(_))
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! Encoded commands in, one result each out, whatever the topology.
 
+mod block;
 mod dispatch;
 mod replies;
 mod script;
@@ -8,6 +9,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Instant;
 
+pub use block::{block_millis, block_seconds};
 pub use dispatch::{Conditions, Parcel};
 pub use replies::{Replies, Span};
 pub use script::{Calls, Script};

@@ -49,6 +49,12 @@ impl Replies {
 }
 
 impl Span {
+    /// The span of `inner`, where `outer` is the reply at this span and holds it.
+    pub fn narrowed(self, outer: Reply<'_>, inner: Reply<'_>) -> Self {
+        let start = inner.0.as_ptr().addr().saturating_sub(outer.0.as_ptr().addr());
+        self.part(start, start + inner.0.len())
+    }
+
     /// Offsets count from the start of this span.
     pub fn part(self, start: usize, end: usize) -> Self {
         Self { start: self.start + start, end: self.start + end, ..self }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::{Client, Conditions, Parcel, Replies};
+use crate::error::Result;
 use crate::resp::{Reply, encode};
 use crate::topology::Place;
 
@@ -31,6 +32,19 @@ fn write_script_call(out: &mut Vec<u8>, head: [&[u8]; 2], keys: &[&[u8]], argume
     encode::array(out, 3 + keys.len() + arguments.len());
     for word in head.iter().chain(&key_count).chain(keys).chain(arguments) {
         encode::bulk(out, word);
+    }
+}
+
+impl Client {
+    /// Runs one script and gives its reply. An error reply is an `Err`.
+    pub fn script(
+        &self,
+        place: Place,
+        script: &'static Script,
+        keys: &[&[u8]],
+        arguments: &[&[u8]],
+    ) -> Result<Vec<u8>> {
+        Calls::default().script(place, script, keys, arguments).run_one(self, self.deadline())
     }
 }
 
@@ -68,6 +82,12 @@ impl Calls {
         self.parcels.push(Parcel { wire: start..self.bytes.len(), place, replies: 1, is_read });
         self.scripts.push(script);
         self
+    }
+
+    /// The reply to the only call. An error reply is an `Err`.
+    pub fn run_one(&self, client: &Client, deadline: Instant) -> Result<Vec<u8>> {
+        let replies = self.run(client, deadline);
+        client.checked(self.parcels[0].place, replies.get(0)).map(|reply| reply.0.to_vec())
     }
 
     /// One result for each call. A script that its server does not have is sent again in full.

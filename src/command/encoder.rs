@@ -18,8 +18,8 @@ const SHORT_HEADER: &[u8] = b"*0\r\n";
 pub enum Wait {
     Seconds(u32),
     Millis(u32),
-    /// Milliseconds that cannot be cut into slices, as for WAIT.
-    Whole(u32),
+    /// Milliseconds to wait for the counts that the arguments before it ask for, as in WAIT.
+    Acks(u32),
 }
 
 pub struct Request {
@@ -32,6 +32,13 @@ pub struct Request {
     pub wait: Option<Wait>,
     /// It changes a setting of its connection, which no other object may then have.
     pub personalizes: bool,
+}
+
+impl Request {
+    /// False where the "keys" are channels, which are placed and prefixed like keys.
+    pub fn names_keys(&self) -> bool {
+        !matches!(self.command.name, "publish" | "pubsub")
+    }
 }
 
 struct KeySpan {

@@ -9,7 +9,7 @@ mod table;
 
 pub use encoder::{Encoded, Encoder, Request, Wait};
 pub use param::Param;
-pub use table::{SCANS, all};
+pub use table::{SCANS, WATCH, all};
 
 use crate::error::Result;
 use crate::value::Value;

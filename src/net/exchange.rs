@@ -26,7 +26,7 @@ pub struct Terms<'a> {
     pub deadline: Instant,
     /// The server is expected to take its time, and the caller wants to hear of signals.
     pub blocks: bool,
-    /// Ends the exchange early. Legs still under way stay unfinished, and their replies are discarded.
+    /// Ends the exchange early. Legs under way then, or at the deadline, stay unfinished; their replies are discarded.
     pub decided: Option<Verdict<'a>>,
 }
 
@@ -91,7 +91,8 @@ impl Exchange<'_> {
                 return;
             }
             let listens = self.legs[self.flights[0].leg].listens;
-            if (listens && self.signalled) || self.terms.decided.is_some_and(|decided| decided(self.legs)) {
+            let is_decided = self.waiting.is_empty() && self.terms.decided.is_some_and(|decided| decided(self.legs));
+            if (listens && self.signalled) || is_decided {
                 let ends = *grace_ends.get_or_insert(self.now + GRACE.max(self.now - self.started));
                 if self.now >= ends || self.flights.iter().all(|flight| flight.loaded_at.is_some() || !flight.is_new) {
                     break;
@@ -107,7 +108,7 @@ impl Exchange<'_> {
 
     fn start_on_pooled(&mut self, index: usize) {
         let leg = &mut self.legs[index];
-        let needs_pinned = matches!(leg.claim, Claim::Pinned(_) | Claim::Unpin(_));
+        let needs_pinned = matches!(leg.claim, Claim::Pinned(_));
         if self.now >= self.terms.deadline && !leg.listens {
             return leg.fail(timed_out_unsent());
         }
@@ -240,7 +241,10 @@ impl Exchange<'_> {
                     }
                     self.abort(position, cannot_connect("timed out"));
                 }
-                None if leg.listens && flight.loaded_at.is_some() => self.land(position),
+                // The socket is kept, so that a lock's release follows its SET on a slow server.
+                None if (leg.listens || self.terms.decided.is_some()) && flight.loaded_at.is_some() => {
+                    self.land(position)
+                }
                 None => self.abort(position, Failure::new(Cause::TimedOut, "timed out waiting for a reply")),
             }
         }

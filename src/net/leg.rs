@@ -10,6 +10,9 @@ use crate::config::Server;
 use crate::error::{Error, Kind};
 use crate::resp::{Reply, encode};
 
+/// How the message of an unknown outcome ends.
+pub const MAY_BE_APPLIED: &str = "; the write may have been applied";
+
 /// Which of its owner's sockets a leg may use. The numbers are those of `Pin`s.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
@@ -20,8 +23,6 @@ pub enum Claim {
     Pin(u64),
     /// The pinned one, or fail.
     Pinned(u64),
-    /// The pinned one, or fail; it is free afterwards.
-    Unpin(u64),
 }
 
 /// What the next replies on a connection are for.
@@ -73,9 +74,9 @@ impl Failure {
         let (kind, remark) = match self.cause {
             Cause::Exhausted => (Kind::PoolExhausted, ""),
             Cause::Denied => (Kind::Server, ""),
-            Cause::Oversized if write_was_sent => (Kind::Refused, "; the write may have been applied"),
+            Cause::Oversized if write_was_sent => (Kind::Refused, MAY_BE_APPLIED),
             Cause::Oversized => (Kind::Refused, ""),
-            _ if write_was_sent => (Kind::OutcomeUnknown, "; the write may have been applied"),
+            _ if write_was_sent => (Kind::OutcomeUnknown, MAY_BE_APPLIED),
             _ => (Kind::Connection, ""),
         };
         Error::on_shard(kind, shard, &format!("{}{remark}", self.detail))

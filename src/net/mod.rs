@@ -12,5 +12,5 @@ mod stream;
 mod tls;
 
 pub use exchange::{Terms, exchange};
-pub use leg::{Cause, Claim, Failure, Leg};
+pub use leg::{Cause, Claim, Failure, Leg, MAY_BE_APPLIED};
 pub use pool::{Owner, Pin};

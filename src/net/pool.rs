@@ -175,7 +175,7 @@ impl Owner {
         let mut pool = pool();
         pool.expire(now);
         let rank = |entry: &Entry| match (leg.claim, entry.pin, entry.owner) {
-            (Claim::Pinned(wanted) | Claim::Unpin(wanted), pin, _) => (pin == Some(wanted)).then_some(0),
+            (Claim::Pinned(wanted), pin, _) => (pin == Some(wanted)).then_some(0),
             (_, None, Some(owner)) => (owner == self.id).then_some(0),
             (Claim::Any, Some(_), Some(owner)) => (owner == self.id && !entry.listens).then_some(1),
             (_, None, None) => self.persistent.then_some(2),
@@ -192,7 +192,6 @@ impl Owner {
     pub(super) fn checkin(&self, lease: Lease, connection: Box<Connection>, leg: &Leg) {
         let pin = match leg.claim {
             Claim::Pin(pin) => Some(pin),
-            Claim::Unpin(_) => None,
             _ => lease.pin,
         };
         let persistent = self.persistent && !connection.is_personalized;
@@ -216,6 +215,11 @@ impl Pin {
 
     pub fn id(&self) -> u64 {
         self.0
+    }
+
+    /// Frees its connections for any use, once they are known to be clean.
+    pub fn lift(self) {
+        pool().entries.iter_mut().filter(|entry| entry.pin == Some(self.0)).for_each(|entry| entry.pin = None);
     }
 }
 

@@ -19,6 +19,14 @@ use crate::resp::Reply;
 /// The start of every key that holds this extension's own bookkeeping.
 pub const OWN_KEYS: &str = "_rs:";
 
+/// After it come the name of one of a queue's parts, a colon and the queue's key.
+pub const QUEUE_KEYS: &[u8] = b"queue:";
+
+/// The key of the queue that a bookkeeping key belongs to, and is placed by.
+pub fn queue_of_own_key(key: &[u8]) -> Option<&[u8]> {
+    key.strip_prefix(OWN_KEYS.as_bytes())?.strip_prefix(QUEUE_KEYS)?.splitn(2, |&byte| byte == b':').nth(1)
+}
+
 /// Keys in one place can be used together. It is a position in the shard list, or a Cluster slot.
 pub type Place = u32;
 
@@ -109,6 +117,12 @@ impl Topology {
         }
     }
 
+    /// A list may name one database twice.
+    #[inline]
+    pub fn is_same_database(&self, one: Place, other: Place) -> bool {
+        one == other || self.shards().is_some_and(|shards| shards.is_same_database(one, other))
+    }
+
     /// The name of a bookkeeping key that lives in `place`.
     pub fn own_key(&self, place: Place, parts: &[&[u8]]) -> Vec<u8> {
         let mut key = match self {
@@ -120,12 +134,13 @@ impl Topology {
     }
 }
 
-/// Why a topology question got no usable answer.
-fn no_answer(leg: &crate::net::Leg, otherwise: &str) -> Error {
+/// Why a leg of one command got no usable answer.
+pub fn no_answer(leg: &crate::net::Leg, otherwise: &str) -> Error {
     let host = leg.server.host.to_string();
     match (&leg.failure, leg.reply(0).and_then(Reply::error)) {
         (Some(failure), _) => failure.error(&host, false),
         (None, Some(line)) => Error::on_shard(Kind::Connection, &host, &server_text(line)),
+        (None, None) if !leg.is_finished() => Error::on_shard(Kind::Connection, &host, "timed out"),
         (None, None) => Error::on_shard(Kind::Connection, &host, otherwise),
     }
 }

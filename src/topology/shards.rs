@@ -66,7 +66,6 @@ impl Shards {
         self.previous.as_ref().map_or(&[], |(_, places)| places)
     }
 
-    /// A list may name one database twice.
     pub fn is_same_database(&self, one: Place, other: Place) -> bool {
         one == other || self.address(one).is_same_database(self.address(other))
     }

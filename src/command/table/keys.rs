@@ -17,6 +17,9 @@ const SORT_OPTIONS: &[Opt] = &[
     Opt::key("STORE", false),
 ];
 
+/// It pins a connection, so it has a method of its own.
+pub static WATCH: Command = cmd("watch", ANY_KEYS, Bool, "Makes the next exec() fail if one of these keys changes.");
+
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     cmd("del", ANY_KEYS, Int, "Deletes keys on any shards.").split(Merge::Sum),

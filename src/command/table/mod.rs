@@ -13,6 +13,7 @@ mod sorted_sets;
 mod streams;
 mod strings;
 
+pub use keys::WATCH;
 pub use scans::COMMANDS as SCANS;
 
 use super::Command;

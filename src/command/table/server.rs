@@ -96,7 +96,7 @@ fn pubsub(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
 
 fn wait(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
     let last = arguments.len() - 1;
-    done(encoder.params(..last, arguments)?.wait(Wait::Whole, &arguments[last])?)
+    done(encoder.params(..last, arguments)?.wait(Wait::Acks, &arguments[last])?)
 }
 
 fn replica_of(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {

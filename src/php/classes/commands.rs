@@ -1,0 +1,252 @@
+//! The Redis commands of `RedisShard` and `Node`, direct or in a pipeline or transaction.
+
+use std::collections::HashMap;
+
+use super::prelude::*;
+use crate::command::param::{keys, texts};
+use crate::command::raw::FORWARDED;
+use crate::command::{self, Command};
+use crate::php::exceptions;
+use crate::php::reply::Decoder;
+use crate::php::zend::Map;
+use crate::resp::Reply;
+use crate::session::{Cursor, Judged, Listener, Message, Mode, Results, Session};
+
+const CALL: &[Param] = &[text("name"), param("arguments", Kind::Opaque, "array").documented("list<scalar>").secret()];
+const MULTI: &[Param] = &[int("value").or("1")];
+const SUBSCRIBE: &[Param] = &[keys("channels"), callable("cb").documented("callable(static, string, string): mixed")];
+const PSUBSCRIBE: &[Param] =
+    &[keys("patterns"), callable("cb").documented("callable(static, string, string, string): mixed")];
+const CHANNELS: &[Param] = &[texts("channels").or("[]")];
+const PATTERNS: &[Param] = &[texts("patterns").or("[]")];
+const ID: &[Param] = &[text("name"), int("max")];
+
+#[rustfmt::skip]
+const METHODS: &[Method] = &[
+    Method::new("__call", CALL, "mixed", "Sends any other name as that Redis command, placed by its first argument.", forward),
+    Method::new("pipeline", &[], "static", "Collects commands for any shards until exec().", |call| begin(call, Mode::Pipeline)),
+    Method::new("multi", MULTI, "static", "Collects a transaction for one shard until exec(); with PIPELINE, a pipeline.", multi),
+    Method::new("exec", &[], "list<mixed>|static|false", "Sends what was collected; false if a watched key has changed.", exec),
+    Method::new("discard", &[], "bool", "Drops what was collected.", |call| Ok(zend::boolean(call.state::<Handle>()?.session.discard()))),
+    Method::new("unwatch", &[], "bool|static", "Forgets the watched keys.", unwatch),
+    Method::new("getMode", &[], "int", "Gives ATOMIC, MULTI or PIPELINE.", |call| Ok(zend::int(call.state::<Handle>()?.session.mode() as i64))),
+    Method::new("subscribe", SUBSCRIBE, "bool", "Calls back for each message, until all is unsubscribed.", |call| subscribe(call, false)),
+    Method::new("psubscribe", PSUBSCRIBE, "bool", "Like subscribe(), for patterns, on every shard.", |call| subscribe(call, true)),
+    Method::new("unsubscribe", CHANNELS, "array<array-key, bool>", "Leaves some channels, or all.", |call| unsubscribe(call, false)),
+    Method::new("punsubscribe", PATTERNS, "array<array-key, bool>", "Leaves some patterns, or all.", |call| unsubscribe(call, true)),
+    Method::new("id", ID, "int|false", "Gives a cyclic id from 1 to `$max`, counted on the current shard.", id),
+];
+
+pub fn methods() -> Vec<Method> {
+    let of = |run: fn(&Call<'_>) -> Result<Zval>| {
+        move |command: &'static Command| Method {
+            command: Some(command),
+            ..Method::new(command.name, command.params, command.doc_type(), command.doc, run)
+        }
+    };
+    let unqueued = command::SCANS.iter().map(of(scan)).chain([of(watch)(&command::WATCH)]);
+    METHODS.iter().copied().chain(command::all().map(of(run))).chain(unqueued).collect()
+}
+
+fn command_of(call: &Call<'_>) -> &'static Command {
+    call.method.command.unwrap_or(&FORWARDED)
+}
+
+fn run(call: &Call<'_>) -> Result<Zval> {
+    let handle = call.state::<Handle>()?;
+    let serializer = handle.session.client.options().format.serializer;
+    submit(call, &handle.session, &arguments::convert(call, serializer)?)
+}
+
+fn forward(call: &Call<'_>) -> Result<Zval> {
+    let handle = call.state::<Handle>()?;
+    let name = plain(call)?.swap_remove(0);
+    submit(call, &handle.session, &[name, arguments::forwarded(call)?])
+}
+
+#[inline]
+fn submit(call: &Call<'_>, session: &Session, values: &[Value<'_>]) -> Result<Zval> {
+    if session.mode() != Mode::Atomic {
+        return session.queue(command_of(call), values).map(|()| call.this());
+    }
+    let results = session.call(command_of(call), values)?;
+    match results.judge(session, 0)? {
+        Judged::Reply(reply) => decode(&decoder(session), &results, 0, reply),
+        refusal => refused(refusal),
+    }
+}
+
+#[inline]
+fn decoder(session: &Session) -> Decoder {
+    Decoder(session.client.options().format.clone())
+}
+
+#[inline]
+fn decode(decoder: &Decoder, results: &Results, index: usize, reply: Reply<'_>) -> Result<Zval> {
+    let request = &results.requests[index];
+    decoder.value(request.shape, reply, Reply(&results.encoded.bytes[request.wire.clone()]))
+}
+
+#[cold]
+fn refused(judged: Judged<'_>) -> Result<Zval> {
+    if let Judged::False { notice: Some(notice) } = judged {
+        zend::notice(&notice)?;
+    }
+    Ok(zend::boolean(false))
+}
+
+fn begin(call: &Call<'_>, mode: Mode) -> Result<Zval> {
+    call.state::<Handle>()?.session.begin(mode).map(|()| call.this())
+}
+
+fn multi(call: &Call<'_>) -> Result<Zval> {
+    match plain(call)?[0].int() {
+        None | Some(1) => begin(call, Mode::Multi),
+        Some(2) => begin(call, Mode::Pipeline),
+        Some(_) => Err(Error::value("multi(): the mode must be MULTI or PIPELINE")),
+    }
+}
+
+fn exec(call: &Call<'_>) -> Result<Zval> {
+    let handle = call.state::<Handle>()?;
+    let (session, mode) = (&*handle.session, handle.session.mode());
+    if mode == Mode::Atomic {
+        return Ok(zend::boolean(false));
+    }
+    let Some(results) = session.exec()? else { return Ok(call.this()) };
+    let mut gathering = Gathering {
+        session,
+        results: &results,
+        decoder: decoder(session),
+        failures: Vec::new(),
+        objects: HashMap::new(),
+    };
+    let gathered = match &results.transactions[..] {
+        [only] if mode == Mode::Multi => gathering.transaction(only)?,
+        _ => gathering.pipeline()?,
+    };
+    match Error::join(&gathering.failures) {
+        Some(error) => Err(exceptions::throw(&error, Some(gathered).filter(Zval::is_array))),
+        None => Ok(gathered),
+    }
+}
+
+/// Turns a batch's results into one array, with an exception in the place of each command that failed.
+struct Gathering<'a> {
+    session: &'a Session,
+    results: &'a Results,
+    decoder: Decoder,
+    failures: Vec<Error>,
+    /// By message, so that a million commands on one dead shard share one object.
+    objects: HashMap<String, Zval>,
+}
+
+impl Gathering<'_> {
+    fn pipeline(&mut self) -> Result<Zval> {
+        let results = self.results;
+        let nested: usize = results.transactions.iter().map(|transaction| transaction.requests.len()).sum();
+        let (mut transactions, mut next) = (results.transactions.iter().peekable(), 0);
+        zend::list(results.requests.len() - nested + results.transactions.len(), || {
+            let Some(transaction) = transactions.next_if(|transaction| transaction.requests.start == next) else {
+                next += 1;
+                return self.request(next - 1);
+            };
+            next = transaction.requests.end;
+            self.transaction(transaction)
+        })
+    }
+
+    fn transaction(&mut self, transaction: &crate::session::Transaction) -> Result<Zval> {
+        let mut requests = transaction.requests.clone();
+        match self.results.judge_transaction(self.session, transaction) {
+            Ok(None) => zend::list(requests.len(), || self.request(requests.next().unwrap_or_default())),
+            Ok(Some(_)) => Ok(zend::boolean(false)),
+            Err(error) => self.failure(error),
+        }
+    }
+
+    #[inline]
+    fn request(&mut self, index: usize) -> Result<Zval> {
+        match self.results.judge(self.session, index) {
+            Ok(Judged::Reply(reply)) => decode(&self.decoder, self.results, index, reply),
+            Ok(refusal) => refused(refusal),
+            Err(error) => self.failure(error),
+        }
+    }
+
+    #[cold]
+    fn failure(&mut self, error: Error) -> Result<Zval> {
+        if let Some(object) = self.objects.get(error.message()) {
+            return Ok(object.shallow_clone());
+        }
+        let object = exceptions::to_object(&error)?;
+        self.objects.insert(error.message().to_owned(), object.shallow_clone());
+        self.failures.push(error);
+        Ok(object)
+    }
+}
+
+fn watch(call: &Call<'_>) -> Result<Zval> {
+    call.state::<Handle>()?.session.watch(&plain(call)?).map(|()| zend::boolean(true))
+}
+
+fn unwatch(call: &Call<'_>) -> Result<Zval> {
+    let session = &call.state::<Handle>()?.session;
+    session.require_atomic("unwatch")?;
+    session.unwatch();
+    Ok(zend::boolean(true))
+}
+
+fn scan(call: &Call<'_>) -> Result<Zval> {
+    let (session, command, mut values) = (&call.state::<Handle>()?.session, command_of(call), plain(call)?);
+    let at = command.params.iter().position(|param| matches!(param.kind, Kind::Cursor)).unwrap_or(0);
+    let cursor = match &values[at] {
+        Value::Null | Value::Bool(false) => 0,
+        given => match given.binary().ok().and_then(|text| String::from_utf8(text).ok()?.parse::<Cursor>().ok()) {
+            Some(0) => return Ok(zend::boolean(false)),
+            cursor => {
+                cursor.ok_or_else(|| Error::value("$iterator must be null at first, and then what the scan made it"))?
+            }
+        },
+    };
+    let (next, results) = session.scan(command, &mut values, at, cursor)?;
+    let next = i64::try_from(next).map_or_else(|_| zend::string(next.to_string().as_bytes()), zend::int);
+    zend::assign(&call.arguments()[at], next)?;
+    match results.judge(session, 0)? {
+        Judged::Reply(reply) => decode(&decoder(session), &results, 0, reply.fields::<2>()[1]),
+        refusal => refused(refusal),
+    }
+}
+
+fn id(call: &Call<'_>) -> Result<Zval> {
+    let (handle, values) = (call.state::<Handle>()?, plain(call)?);
+    handle.session.id(values[0].bytes(), values[1].int().unwrap_or(0))?.map_or_else(refused, |id| Ok(zend::int(id)))
+}
+
+struct Callback<'a>(&'a Call<'a>);
+
+impl Listener for Callback<'_> {
+    fn receive(&self, message: &Message<'_>) -> Result<()> {
+        let texts = message.pattern.into_iter().chain([message.channel, message.payload]).map(zend::string);
+        zend::call(&self.0.arguments()[1], &mut [self.0.this()].into_iter().chain(texts).collect::<Vec<_>>()).map(drop)
+    }
+
+    fn run_signal_handlers(&self) -> Result<()> {
+        zend::run_signal_handlers()
+    }
+}
+
+fn names(call: &Call<'_>) -> Result<Vec<Vec<u8>>> {
+    Ok(plain(call)?[0].items().map(|name| name.bytes().to_vec()).collect())
+}
+
+fn subscribe(call: &Call<'_>, by_pattern: bool) -> Result<Zval> {
+    call.state::<Handle>()?.session.subscribe(&names(call)?, by_pattern, &Callback(call)).map(|()| zend::boolean(true))
+}
+
+fn unsubscribe(call: &Call<'_>, by_pattern: bool) -> Result<Zval> {
+    let left = call.state::<Handle>()?.session.unsubscribe(&names(call)?, by_pattern);
+    let mut map = Map::with_capacity(left.len());
+    left.iter().for_each(|(name, was_subscribed)| map.insert(name, zend::boolean(*was_subscribed)));
+    Ok(map.finish())
+}

@@ -1,0 +1,76 @@
+//! `RedLock`.
+
+use super::prelude::*;
+use super::shard::ADDRESSES;
+use crate::lock::{Lock, Locker};
+
+pub static RED_LOCK: Class =
+    Class::new("RedLock", zend::Kind::Open, "A lock that is held on a majority of independent servers.", || {
+        METHODS.to_vec()
+    });
+
+macro_rules! lock_type {
+    ($before:literal, $after:literal) => {
+        concat!($before, "array{validity: float, resource: string, token: string, fence?: int}", $after)
+    };
+}
+
+const CONSTRUCT: &[Param] = &[
+    array("servers").documented(ADDRESSES).secret(),
+    int("retryDelay").or("200"),
+    int("retryCount").or("3"),
+    array("options").or("[]").secret().documented(
+        "array{timeout?: float|string, fencing?: bool|string, auth?: string|array{string, string}|null, \
+         tls?: array<string, string|bool>, persistent?: bool|string}",
+    ),
+];
+const TTL: Param = float("ttl").typed("int|float");
+const ACQUIRE: &[Param] = &[key("resource"), TTL, callable("callback").documented(lock_type!("callable(", "): mixed"))];
+const EXTEND: &[Param] = &[array("lock").documented(lock_type!("", "")), TTL];
+
+#[rustfmt::skip]
+const METHODS: &[Method] = &[
+    Method::new("__construct", CONSTRUCT, "", "Checks the addresses and options, and connects to nothing yet.", construct),
+    Method::new("lock", ACQUIRE.split_at(2).0, lock_type!("", "|false"), "Takes the lock for `$ttl` milliseconds.", lock),
+    Method::new("extend", EXTEND, lock_type!("", "|false"), "Makes a held lock last `$ttl` milliseconds from now.", extend),
+    Method::new("unlock", EXTEND.split_at(1).0, "bool", "Releases the lock; true if it was still held.", unlock),
+    Method::new("synchronized", ACQUIRE, "mixed", "Runs the callback under the lock, and always releases it.", synchronized),
+    Method::new("getLastError", &[], "string|null", "After false: null if a quorum answered in time, else what failed.", last_error),
+];
+
+fn construct(call: &Call<'_>) -> Result<Zval> {
+    let values = plain(call)?;
+    call.set_state(Locker::new(&values[0], &values[1], &values[2], &values[3])?);
+    Ok(zend::null())
+}
+
+fn lock_or_false(lock: Option<Lock>) -> Zval {
+    lock.map_or(zend::boolean(false), |lock| to_zval(&lock.to_value()))
+}
+
+fn lock(call: &Call<'_>) -> Result<Zval> {
+    let values = plain(call)?;
+    call.state::<Locker>()?.lock(values[0].bytes(), &values[1]).map(lock_or_false)
+}
+
+fn extend(call: &Call<'_>) -> Result<Zval> {
+    let values = plain(call)?;
+    call.state::<Locker>()?.extend(Lock::from_value(&values[0])?, &values[1]).map(lock_or_false)
+}
+
+fn unlock(call: &Call<'_>) -> Result<Zval> {
+    let lock = Lock::from_value(&plain(call)?[0])?;
+    Ok(zend::boolean(call.state::<Locker>()?.unlock(&lock)))
+}
+
+fn synchronized(call: &Call<'_>) -> Result<Zval> {
+    let (values, locker) = (plain(call)?, call.state::<Locker>()?);
+    locker.synchronized(values[0].bytes(), &values[1], |lock| {
+        zend::call(&call.arguments()[2], &mut [to_zval(&lock.to_value())])
+    })
+}
+
+fn last_error(call: &Call<'_>) -> Result<Zval> {
+    let error = call.state::<Locker>()?.last_error.borrow().clone();
+    Ok(text_or_null(error))
+}

@@ -1,0 +1,67 @@
+//! Each class's methods: convert the arguments, call the core, convert the result.
+
+mod commands;
+mod keys;
+mod lock;
+mod options;
+mod queue;
+mod shard;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::zend::{self, Class, Method};
+use crate::client::Client;
+use crate::session::{Binding, Session};
+
+pub static CLASSES: [&Class; 6] =
+    [&shard::SHARD, &shard::NODE, &keys::KEY_ITERATOR, &lock::RED_LOCK, &queue::QUEUE, &queue::JOB];
+
+const NO_CONSTRUCTOR: Method = Method {
+    is_private: true,
+    ..Method::new("__construct", &[], "", "Only the extension makes these.", |_| Ok(zend::null()))
+};
+
+/// The state of a `RedisShard` or a `Node`.
+struct Handle {
+    session: Rc<Session>,
+    /// Kept, so that `redis($key)->multi()` and a later `redis($key)->exec()` are one transaction.
+    nodes: RefCell<HashMap<Binding, Rc<Session>>>,
+}
+
+impl Handle {
+    fn new(session: Rc<Session>) -> Self {
+        Self { session, nodes: RefCell::default() }
+    }
+
+    fn unbound(client: Client) -> Self {
+        Self::new(Rc::new(Session::new(Rc::new(client), None)))
+    }
+
+    fn node(&self, binding: Binding) -> Self {
+        let create = || Rc::new(Session::new(Rc::clone(&self.session.client), Some(binding)));
+        Self::new(Rc::clone(self.nodes.borrow_mut().entry(binding).or_insert_with(create)))
+    }
+}
+
+/// What every class needs to write its methods.
+mod prelude {
+    pub(super) use super::{Handle, NO_CONSTRUCTOR};
+    pub(super) use crate::command::param::{
+        Kind, Param, array, boolean, callable, float, int, key, loose, maybe_text, param, text,
+    };
+    pub(super) use crate::error::{Error, Result};
+    pub(super) use crate::php::arguments::{self, plain, to_zval};
+    pub(super) use crate::php::zend::{self, Call, Class, Method, Zval};
+    pub(super) use crate::value::Value;
+
+    pub(super) fn text_or_null(text: Option<String>) -> Zval {
+        text.map_or(zend::null(), |text| zend::string(text.as_bytes()))
+    }
+
+    /// Names the argument that a value's error is about.
+    pub(super) fn about<T>(name: &str, result: Result<T>) -> Result<T> {
+        result.map_err(|error| error.reworded(error.kind(), format!("${name} {error}")))
+    }
+}

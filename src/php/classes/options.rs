@@ -1,0 +1,152 @@
+//! phpredis's client-side methods and constants, for `RedisShard` and `Node`.
+
+use super::prelude::*;
+use crate::command::param::stored;
+use crate::config::Serializer;
+use crate::php::serializer;
+
+const OPT_SERIALIZER: i64 = 1;
+const OPT_PREFIX: i64 = 2;
+const OPT_READ_TIMEOUT: i64 = 3;
+const OPT_SCAN: i64 = 4;
+const OPT_TCP_KEEPALIVE: i64 = 6;
+const OPT_COMPRESSION: i64 = 7;
+const OPT_REPLY_LITERAL: i64 = 8;
+const OPT_NULL_MULTIBULK_AS_NULL: i64 = 10;
+
+pub const CONSTANTS: &[(&str, i64)] = &[
+    ("ATOMIC", 0),
+    ("MULTI", 1),
+    ("PIPELINE", 2),
+    ("OPT_SERIALIZER", OPT_SERIALIZER),
+    ("OPT_PREFIX", OPT_PREFIX),
+    ("OPT_READ_TIMEOUT", OPT_READ_TIMEOUT),
+    ("OPT_SCAN", OPT_SCAN),
+    ("OPT_TCP_KEEPALIVE", OPT_TCP_KEEPALIVE),
+    ("OPT_COMPRESSION", OPT_COMPRESSION),
+    ("OPT_REPLY_LITERAL", OPT_REPLY_LITERAL),
+    ("OPT_NULL_MULTIBULK_AS_NULL", OPT_NULL_MULTIBULK_AS_NULL),
+    ("SERIALIZER_NONE", Serializer::None as i64),
+    ("SERIALIZER_PHP", Serializer::Php as i64),
+    ("SERIALIZER_IGBINARY", Serializer::Igbinary as i64),
+    ("SERIALIZER_JSON", Serializer::Json as i64),
+    ("COMPRESSION_NONE", 0),
+    ("SCAN_NORETRY", 0),
+    ("SCAN_RETRY", 1),
+    ("SCAN_PREFIX", 2),
+    ("SCAN_NOPREFIX", 3),
+    ("REDIS_NOT_FOUND", 0),
+    ("REDIS_STRING", 1),
+    ("REDIS_SET", 2),
+    ("REDIS_LIST", 3),
+    ("REDIS_ZSET", 4),
+    ("REDIS_HASH", 5),
+    ("REDIS_STREAM", 6),
+];
+
+const OPTION: &[Param] = &[int("option"), loose("value", "mixed")];
+const KEY: &[Param] = &[key("key")];
+const VALUE: &[Param] = &[stored("value")];
+const BYTES: &[Param] = &[text("value")];
+
+#[rustfmt::skip]
+pub const METHODS: &[Method] = &[
+    Method::new("setOption", OPTION, "bool", "Changes an OPT_* option, for this object and its nodes.", set_option),
+    Method::new("getOption", OPTION.split_at(1).0, "mixed", "Reads an OPT_* option.", get_option),
+    Method::new("getLastError", &[], "string|null", "Gives the last error reply.", last_error),
+    Method::new("clearLastError", &[], "bool", "Forgets the last error reply.", clear_last_error),
+    Method::new("isConnected", &[], "bool", "Always true: connections open when they are needed.", |call| call.state::<Handle>().map(|_| zend::boolean(true))),
+    Method::new("close", &[], "bool", "Closes this object's connections; the next command reconnects.", close),
+    Method::new("_prefix", KEY, "string", "Puts the prefix before a key.", prefix),
+    Method::new("_serialize", VALUE, "string", "Gives a value as it would be stored.", serialize),
+    Method::new("_unserialize", BYTES, "mixed", "Gives the value that stored bytes stand for.", unserialize),
+    Method::new("_pack", VALUE, "string", "Another name for _serialize().", serialize),
+    Method::new("_unpack", BYTES, "mixed", "Another name for _unserialize().", unserialize),
+];
+
+fn unknown(option: &Value<'_>) -> Error {
+    Error::value(format!(
+        "option {} is not supported: see the OPT_* constants of RedisShard",
+        option.int().unwrap_or(0)
+    ))
+}
+
+fn set_option(call: &Call<'_>) -> Result<Zval> {
+    let (handle, values) = (call.state::<Handle>()?, plain(call)?);
+    let (mut options, value) = (handle.session.client.shared.options.borrow_mut(), &values[1]);
+    match values[0].int().unwrap_or(0) {
+        OPT_SERIALIZER => {
+            let chosen = about("value", Serializer::parse(value))?;
+            serializer::check_available(chosen)?;
+            options.format.serializer = chosen;
+        }
+        OPT_PREFIX if value.is_null() => options.prefix.clear(),
+        OPT_PREFIX => options.prefix = about("value", value.binary())?,
+        // Daemons pass -1 so that blocking commands may wait, which here they always may.
+        OPT_READ_TIMEOUT if value.float().is_some_and(|seconds| seconds <= 0.0) => {}
+        OPT_READ_TIMEOUT => options.read_timeout = about("value", value.positive_seconds())?,
+        OPT_SCAN => match about("value", value.int_between(0, 3))? {
+            retries @ ..2 => options.scan_retries = retries == 1,
+            prefixes => options.scan_prefixes = prefixes == 2,
+        },
+        // Heartbeats do its job.
+        OPT_TCP_KEEPALIVE => {}
+        OPT_COMPRESSION if value.truthy() => return Err(Error::value("compression is not supported")),
+        OPT_COMPRESSION => {}
+        OPT_REPLY_LITERAL => options.format.literal_status = value.truthy(),
+        OPT_NULL_MULTIBULK_AS_NULL => options.format.nil_array_as_null = value.truthy(),
+        _ => return Err(unknown(&values[0])),
+    }
+    Ok(zend::boolean(true))
+}
+
+fn get_option(call: &Call<'_>) -> Result<Zval> {
+    let (handle, values) = (call.state::<Handle>()?, plain(call)?);
+    let options = handle.session.client.options();
+    let value = match values[0].int().unwrap_or(0) {
+        OPT_SERIALIZER => Value::Int(options.format.serializer as i64),
+        OPT_PREFIX if options.prefix.is_empty() => Value::Null,
+        OPT_PREFIX => options.prefix.clone().into(),
+        OPT_READ_TIMEOUT => Value::Float(options.read_timeout.as_secs_f64()),
+        OPT_SCAN => Value::Int(i64::from(options.scan_retries) + 2 * i64::from(options.scan_prefixes)),
+        OPT_TCP_KEEPALIVE | OPT_COMPRESSION => Value::Int(0),
+        OPT_REPLY_LITERAL => Value::Int(options.format.literal_status.into()),
+        OPT_NULL_MULTIBULK_AS_NULL => Value::Int(options.format.nil_array_as_null.into()),
+        _ => return Err(unknown(&values[0])),
+    };
+    drop(options);
+    Ok(to_zval(&value))
+}
+
+fn last_error(call: &Call<'_>) -> Result<Zval> {
+    let error = call.state::<Handle>()?.session.client.shared.last_error.borrow().clone();
+    Ok(text_or_null(error))
+}
+
+fn clear_last_error(call: &Call<'_>) -> Result<Zval> {
+    call.state::<Handle>()?.session.client.shared.last_error.take();
+    Ok(zend::boolean(true))
+}
+
+fn close(call: &Call<'_>) -> Result<Zval> {
+    let handle = call.state::<Handle>()?;
+    handle.session.reset();
+    handle.nodes.borrow().values().for_each(|node| node.reset());
+    handle.session.client.shared.owner.close();
+    Ok(zend::boolean(true))
+}
+
+fn prefix(call: &Call<'_>) -> Result<Zval> {
+    let (handle, values) = (call.state::<Handle>()?, plain(call)?);
+    Ok(zend::string(&handle.session.client.name_key(values[0].bytes()).full))
+}
+
+fn serialize(call: &Call<'_>) -> Result<Zval> {
+    let chosen = call.state::<Handle>()?.session.client.options().format.serializer;
+    Ok(to_zval(&arguments::convert(call, chosen)?[0]))
+}
+
+fn unserialize(call: &Call<'_>) -> Result<Zval> {
+    let format = call.state::<Handle>()?.session.client.options().format.clone();
+    serializer::unserialize(&format, plain(call)?[0].bytes())
+}

@@ -1,0 +1,219 @@
+//! `Queue` and `Job`.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::prelude::*;
+use crate::config::each_option;
+use crate::php::exceptions;
+use crate::php::zend::Property;
+use crate::queue::{Claim, Job, Limits, Queue, Worker};
+
+pub static QUEUE: Class = Class::new(
+    "RedisShard\\Queue",
+    zend::Kind::Final,
+    "Jobs on a plain list, delivered at least once, oldest first.",
+    || QUEUE_METHODS.to_vec(),
+);
+
+pub static JOB: Class = Class {
+    properties: &[
+        Property { name: "payload", php_type: "string", doc: "The bytes that were pushed.", is_public_readonly: true },
+        Property {
+            name: "attempts",
+            php_type: "int",
+            doc: "Deliveries so far, this one included.",
+            is_public_readonly: true,
+        },
+    ],
+    ..Class::new(
+        "RedisShard\\Job",
+        zend::Kind::Final,
+        "A claimed job. Its methods give false once the claim has ended.",
+        || JOB_METHODS.to_vec(),
+    )
+};
+
+const OPEN_PARAMS: &[Param] = &[
+    key("name"),
+    array("options").or("[]").documented(
+        "array{visibility_timeout?: float|string, max_attempts?: int|string, backoff?: float|string, max_backoff?: float|string}",
+    ),
+];
+const PUSH: &[Param] = &[text("payload"), float("delay").or("0.0")];
+const RESERVE: &[Param] = &[float("timeout").or("5.0")];
+const WORK: &[Param] = &[
+    callable("handler").documented("callable(\\RedisShard\\Job): mixed"),
+    param("options", Kind::Opaque, "array").or("[]").documented(
+        "array{max_jobs?: int|string, max_seconds?: float|string, on_error?: callable(\\Throwable, \\RedisShard\\Job|null): mixed}",
+    ),
+];
+const DEAD: &[Param] = &[int("limit").or("100"), int("offset").or("0")];
+const REQUEUE: &[Param] = &[int("limit").typed("int|null").or("null")];
+const RETRY: &[Param] = &[float("delay").typed("float|null").or("null")];
+const FAIL: &[Param] = &[text("why").or("\"\"")];
+
+pub const OPEN: Method = Method::new(
+    "queue",
+    OPEN_PARAMS,
+    "\\RedisShard\\Queue",
+    "Gives the queue whose ready jobs are the list at this key.",
+    open,
+);
+
+#[rustfmt::skip]
+const QUEUE_METHODS: &[Method] = &[
+    NO_CONSTRUCTOR,
+    Method::new("push", PUSH, "bool", "Adds a job that is ready after `$delay` seconds.", push),
+    Method::new("reserve", RESERVE, "\\RedisShard\\Job|null", "Claims a job, waiting up to `$timeout` seconds: 0 does not wait, INF waits for ever.", reserve),
+    Method::new("work", WORK, "int", "Hands jobs to the handler until it is stopped, and counts them.", work),
+    Method::new("stop", &[], "void", "Ends work() after the current job.", stop),
+    Method::new("stats", &[], "array{ready: int, reserved: int, delayed: int, dead: int}", "Counts the jobs in each state.", |call| Ok(to_zval(&queue(call)?.stats()?))),
+    Method::new("dead", DEAD, "list<array{payload: string, attempts: int, error: string, failed_at: float}>", "Lists the failed jobs, oldest first.", dead),
+    Method::new("requeueDead", REQUEUE, "int", "Makes the oldest failed jobs, or all, ready again, and counts them.", requeue_dead),
+];
+
+#[rustfmt::skip]
+const JOB_METHODS: &[Method] = &[
+    NO_CONSTRUCTOR,
+    Method::new("ack", &[], "bool", "Removes the job as done.", |call| settle(call, |queue, claim, _| queue.ack(claim))),
+    Method::new("retry", RETRY, "bool", "Delivers it again after `$delay` seconds or the backoff; fails it after its last attempt.", |call| settle(call, retry)),
+    Method::new("fail", FAIL, "bool", "Moves it to the dead-letter list.", |call| settle(call, |queue, claim, values| queue.fail(claim, values[0].bytes()))),
+    Method::new("touch", &[], "bool", "Renews the claim for another visibility timeout.", |call| settle(call, |queue, claim, _| queue.touch(claim))),
+];
+
+struct Claimed {
+    queue: Rc<Queue>,
+    claim: Claim,
+}
+
+fn queue(call: &Call<'_>) -> Result<Rc<Queue>> {
+    call.state::<Queue>()
+}
+
+fn open(call: &Call<'_>) -> Result<Zval> {
+    let (values, handle) = (plain(call)?, call.state::<Handle>()?);
+    zend::new_object(&QUEUE, Queue::new(Rc::clone(&handle.session.client), values[0].bytes(), &values[1])?)
+}
+
+fn seconds(name: &str, value: &Value<'_>) -> Result<Option<Duration>> {
+    (!value.is_null()).then(|| about(name, value.seconds())).transpose()
+}
+
+fn count(name: &str, value: &Value<'_>, least: i64) -> Result<Option<i64>> {
+    (!value.is_null()).then(|| about(name, value.int_between(least, i64::MAX - 1))).transpose()
+}
+
+fn push(call: &Call<'_>) -> Result<Zval> {
+    let values = plain(call)?;
+    queue(call)?
+        .push(values[0].bytes(), seconds("delay", &values[1])?.unwrap_or_default())
+        .map(|()| zend::boolean(true))
+}
+
+fn job_object(queue: &Rc<Queue>, job: Job) -> Result<Zval> {
+    let attempts = job.claim.attempts;
+    let object = zend::new_object(&JOB, Claimed { queue: Rc::clone(queue), claim: job.claim })?;
+    zend::set_property(&object, None, "payload", zend::string(&job.payload));
+    zend::set_property(&object, None, "attempts", zend::int(attempts));
+    Ok(object)
+}
+
+fn reserve(call: &Call<'_>) -> Result<Zval> {
+    let (timeout, queue) = (seconds("timeout", &plain(call)?[0])?.unwrap_or(Duration::from_secs(5)), queue(call)?);
+    queue.reserve(timeout)?.map_or(Ok(zend::null()), |job| job_object(&queue, job))
+}
+
+fn stop(call: &Call<'_>) -> Result<Zval> {
+    queue(call)?.is_stopping.set(true);
+    Ok(zend::null())
+}
+
+fn dead(call: &Call<'_>) -> Result<Zval> {
+    let values = plain(call)?;
+    let (limit, offset) = (count("limit", &values[0], 1)?, count("offset", &values[1], 0)?);
+    Ok(to_zval(&queue(call)?.dead(offset.unwrap_or(0), limit.unwrap_or(100))?))
+}
+
+fn requeue_dead(call: &Call<'_>) -> Result<Zval> {
+    queue(call)?.requeue_dead(count("limit", &plain(call)?[0], 0)?).map(zend::int)
+}
+
+fn settle(call: &Call<'_>, action: fn(&Queue, &Claim, &[Value<'_>]) -> Result<bool>) -> Result<Zval> {
+    let (values, job) = (plain(call)?, call.state::<Claimed>()?);
+    action(&job.queue, &job.claim, &values).map(zend::boolean)
+}
+
+fn retry(queue: &Queue, claim: &Claim, values: &[Value<'_>]) -> Result<bool> {
+    queue.retry(claim, seconds("delay", &values[0])?, b"retry() was called after the last attempt")
+}
+
+fn work(call: &Call<'_>) -> Result<Zval> {
+    plain(call)?;
+    let (options, on_error) = arguments::options_and(call, 1, "on_error")?;
+    if !on_error.is_null() && !zend::is_callable(&on_error)? {
+        return Err(Error::value("option on_error: must be callable"));
+    }
+    let mut limits = Limits::default();
+    each_option(&options, |name, value| {
+        match name {
+            "max_jobs" => limits.jobs = Some(value.int_between(0, i64::MAX)?).filter(|&jobs| jobs > 0),
+            "max_seconds" => limits.time = Some(value.seconds()?).filter(|time| !time.is_zero()),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    let handlers = Handlers { queue: queue(call)?, handler: &call.arguments()[0], on_error, thrown: Cell::default() };
+    handlers.queue.work(&handlers, &limits).map(zend::int)
+}
+
+struct Handlers<'a> {
+    queue: Rc<Queue>,
+    handler: &'a Zval,
+    on_error: Zval,
+    /// The handler's last exception, and its job.
+    thrown: Cell<[Zval; 2]>,
+}
+
+impl Handlers<'_> {
+    fn tell(&self, mut exception_and_job: [Zval; 2]) -> Result<()> {
+        if self.on_error.is_null() {
+            zend::log_error(&format!(
+                "RedisShard\\Queue: {}",
+                String::from_utf8_lossy(&describe(&exception_and_job[0])?)
+            ));
+            return Ok(());
+        }
+        zend::call(&self.on_error, &mut exception_and_job).map(drop)
+    }
+}
+
+fn describe(exception: &Zval) -> Result<Vec<u8>> {
+    let class = zend::call_function("get_debug_type", &mut [exception.shallow_clone()])?;
+    let message = zend::property(exception, None, "message")?;
+    Ok([&class, &message].map(|text| zend::bytes_of(text).unwrap_or_default()).join(&b": "[..]))
+}
+
+impl Worker for Handlers<'_> {
+    fn handle(&self, job: Job) -> Result<Option<Vec<u8>>> {
+        let job = job_object(&self.queue, job)?;
+        let Err(error) = zend::call(self.handler, &mut [job.shallow_clone()]) else { return Ok(None) };
+        let exception = zend::catch().ok_or(error)?;
+        let why = describe(&exception)?;
+        self.thrown.set([exception, job]);
+        Ok(Some(why))
+    }
+
+    fn report_thrown(&self) -> Result<()> {
+        self.tell(self.thrown.take())
+    }
+
+    fn report(&self, error: &Error) -> Result<()> {
+        self.tell([exceptions::to_object(error)?, zend::null()])
+    }
+
+    fn run_signal_handlers(&self) -> Result<()> {
+        zend::run_signal_handlers()
+    }
+}

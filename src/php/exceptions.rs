@@ -1,0 +1,114 @@
+//! The exception classes, and errors as their objects.
+
+use super::zend::{self, Call, Class, Entry, Method, Property, Zval};
+use crate::error::{Error, Kind, Result};
+
+const fn exception(name: &'static str, parent: &'static Class, doc: &'static str) -> Class {
+    Class::new(name, zend::Kind::Exception(Some(parent)), doc, Vec::new)
+}
+
+static BASE: Class = Class {
+    name: "RedisShard\\Exception",
+    doc: "The parent of this extension's exceptions; itself thrown for a call that is refused or past a limit.",
+    kind: zend::Kind::Exception(None),
+    methods: || {
+        vec![
+            Method::new(
+                "getResults",
+                &[],
+                "list<mixed>",
+                "After exec(): each command's result, or its own exception.",
+                |call| listed(call, "results"),
+            ),
+            Method::new("getFailedShards", &[], "list<string>", "The addresses of the shards that failed.", |call| {
+                listed(call, "failedShards")
+            }),
+        ]
+    },
+    constants: &[],
+    properties: &[
+        Property { name: "results", php_type: "array|null", doc: "", is_public_readonly: false },
+        Property { name: "failedShards", php_type: "array|null", doc: "", is_public_readonly: false },
+    ],
+    entry: Entry::unregistered(),
+};
+static CONNECTION: Class =
+    exception("RedisShard\\ConnectionException", &BASE, "Connect, TLS or login failed, or the link was lost.");
+static OUTCOME_UNKNOWN: Class = exception(
+    "RedisShard\\OutcomeUnknownException",
+    &CONNECTION,
+    "A write was sent and no reply came: it may have been applied.",
+);
+static SERVER: Class = exception(
+    "RedisShard\\ServerException",
+    &BASE,
+    "The server answered with an error such as OOM, READONLY or NOPERM.",
+);
+static CROSS_SHARD: Class =
+    exception("RedisShard\\CrossShardException", &BASE, "The keys must share a shard and do not. Nothing was sent.");
+static POOL_EXHAUSTED: Class = exception(
+    "RedisShard\\PoolExhaustedException",
+    &BASE,
+    "Every socket under the cap is pinned by a watch() or a subscription.",
+);
+static LOCK: Class = exception("RedisShard\\LockException", &BASE, "synchronized() did not get the lock, or lost it.");
+
+pub static CLASSES: [&Class; 7] = [&BASE, &CONNECTION, &OUTCOME_UNKNOWN, &SERVER, &CROSS_SHARD, &POOL_EXHAUSTED, &LOCK];
+
+fn listed(call: &Call<'_>, name: &str) -> Result<Zval> {
+    zend::property(&call.this(), Some(&BASE), name).map(|list| if list.is_array() { list } else { zend::list_of([]) })
+}
+
+fn with_message(class: &str, message: &str) -> Result<Zval> {
+    let object = zend::instantiate(class)?;
+    zend::set_property(&object, None, "message", zend::string(message.as_bytes()));
+    Ok(object)
+}
+
+pub fn to_object(error: &Error) -> Result<Zval> {
+    let class = match error.kind() {
+        Kind::Userland => return Err(error.clone()),
+        Kind::Value => return with_message("ValueError", error.message()),
+        Kind::Type => return with_message("TypeError", error.message()),
+        Kind::Refused => &BASE,
+        Kind::Connection => &CONNECTION,
+        Kind::OutcomeUnknown => &OUTCOME_UNKNOWN,
+        Kind::Server => &SERVER,
+        Kind::CrossShard => &CROSS_SHARD,
+        Kind::PoolExhausted => &POOL_EXHAUSTED,
+        Kind::Lock => &LOCK,
+    };
+    let object = with_message(class.name, error.message())?;
+    let shards = zend::list_of(error.shards().iter().map(|shard| zend::string(shard.as_bytes())));
+    zend::set_property(&object, Some(&BASE), "failedShards", shards);
+    Ok(object)
+}
+
+/// Does nothing where userland has thrown already. Gives the error that stands for the pending exception.
+pub fn throw(error: &Error, results: Option<Zval>) -> Error {
+    if let Ok(object) = to_object(error) {
+        if let Some(results) = results.filter(|_| !matches!(error.kind(), Kind::Value | Kind::Type)) {
+            zend::set_property(&object, Some(&BASE), "results", results);
+        }
+        zend::throw(object);
+    }
+    Error::new(Kind::Userland, "")
+}
+
+#[cold]
+pub fn throw_wrong_count(call: &mut Call<'_>) -> Zval {
+    let (params, given) = (call.method.params, call.arguments().len());
+    let required = params.iter().filter(|param| param.is_required()).count();
+    let complaint = match given {
+        _ if call.has_unknown_named_arguments() => "does not accept unknown named parameters".to_owned(),
+        _ if given < required => format!("expects at least {required} argument(s), {given} given"),
+        _ => format!("expects at most {} argument(s), {given} given", params.len()),
+    };
+    call.hide_secrets();
+    if let Ok(object) =
+        with_message("ArgumentCountError", &format!("{}::{}() {complaint}", call.class_name(), call.method.name))
+    {
+        zend::throw(object);
+    }
+    zend::null()
+}

@@ -1,0 +1,70 @@
+//! The PHP binding: the module's life cycle, and what every method call passes through.
+
+mod arguments;
+mod classes;
+mod exceptions;
+mod reply;
+mod serializer;
+mod settings;
+mod stubs;
+#[allow(unsafe_code)]
+mod zend;
+
+use ext_php_rs::prelude::{ModuleBuilder, php_module};
+use ext_php_rs::zend::ModuleEntry;
+
+use crate::error::{Error, Kind};
+use crate::net::{host, pool};
+use zend::{Call, Zval};
+
+#[php_module]
+#[php(startup = start)]
+pub fn module(module: ModuleBuilder) -> ModuleBuilder {
+    module.shutdown_function(stop).post_deactivate_function(after_request).info_function(info)
+}
+
+fn start(_kind: i32, module_number: i32) -> i32 {
+    host::install(host::Hooks { memory_room: zend::memory_room, interrupt_pending: zend::interrupt_pending });
+    zend::register_settings(&settings::SETTINGS, module_number);
+    zend::register(&stubs::all_classes(), serve);
+    0
+}
+
+extern "C" fn stop(_kind: i32, module_number: i32) -> i32 {
+    pool::close_all();
+    zend::unregister_settings(module_number);
+    0
+}
+
+/// Later than request shutdown, after which objects in cycles are still to be freed.
+extern "C" fn after_request() -> i32 {
+    pool::sweep();
+    0
+}
+
+extern "C" fn info(module: *mut ModuleEntry) {
+    let version = ("Version".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+    let counts = pool::stats().map(|(name, count)| (format!("Pool: {name}"), count.to_string()));
+    zend::print_info(module, &[&[version][..], &counts].concat());
+}
+
+fn serve(call: &mut Call<'_>, crash: Option<Error>) -> Zval {
+    let mut result = match crash {
+        None if arguments::is_count_right(call) => (call.method.run)(call),
+        None => return exceptions::throw_wrong_count(call),
+        Some(error) => Err(error),
+    };
+    for host in pool::take_announcements() {
+        call.hide_secrets();
+        if !result.as_ref().is_err_and(|error| error.kind() == Kind::Userland)
+            && let Err(thrown) = zend::notice(&format!("redis_shard: new connection to {host}"))
+        {
+            result = Err(thrown);
+        }
+    }
+    result.unwrap_or_else(|error| {
+        call.hide_secrets();
+        exceptions::throw(&error, None);
+        zend::null()
+    })
+}

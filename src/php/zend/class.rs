@@ -1,0 +1,239 @@
+//! Registers classes from plain tables, and leads every method's call to one function.
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{self, null_mut};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use ext_php_rs::types::{ZendStr, Zval};
+
+use super::frame::{Call, create_object};
+use super::{api, int, lasting, resume_fatal_error};
+use crate::command::{Command, Param, param};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub struct Method {
+    pub name: &'static str,
+    pub params: &'static [Param],
+    /// For the stubs. No method declares its return type, which would bind every subclass to it.
+    pub returns: &'static str,
+    pub doc: &'static str,
+    pub run: fn(&Call<'_>) -> Result<Zval>,
+    pub command: Option<&'static Command>,
+    pub is_static: bool,
+    pub is_private: bool,
+}
+
+impl Method {
+    pub const fn new(
+        name: &'static str,
+        params: &'static [Param],
+        returns: &'static str,
+        doc: &'static str,
+        run: fn(&Call<'_>) -> Result<Zval>,
+    ) -> Self {
+        Self { name, params, returns, doc, run, command: None, is_static: false, is_private: false }
+    }
+
+    pub const fn on_class(self) -> Self {
+        Self { is_static: true, ..self }
+    }
+}
+
+pub struct Property {
+    pub name: &'static str,
+    pub php_type: &'static str,
+    pub doc: &'static str,
+    /// Otherwise it is private, and starts as null.
+    pub is_public_readonly: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// Users may extend it.
+    Open,
+    Final,
+    Iterator,
+    /// With its parent; `None` for `RuntimeException`.
+    Exception(Option<&'static Class>),
+}
+
+pub struct Class {
+    pub name: &'static str,
+    pub doc: &'static str,
+    pub kind: Kind,
+    pub methods: fn() -> Vec<Method>,
+    pub constants: &'static [(&'static str, i64)],
+    pub properties: &'static [Property],
+    pub entry: Entry,
+}
+
+impl Class {
+    pub const fn new(name: &'static str, kind: Kind, doc: &'static str, methods: fn() -> Vec<Method>) -> Self {
+        Self { name, doc, kind, methods, constants: &[], properties: &[], entry: Entry::unregistered() }
+    }
+}
+
+/// The engine's record of a class, once it is registered.
+pub struct Entry(AtomicPtr<api::zend_class_entry>);
+
+impl Entry {
+    pub const fn unregistered() -> Self {
+        Self(AtomicPtr::new(null_mut()))
+    }
+
+    pub(super) fn get(&self) -> *mut api::zend_class_entry {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Turns a call into its result, or throws. The second argument is set if the method itself has crashed.
+type Serve = fn(&mut Call<'_>, Option<Error>) -> Zval;
+type Handler = unsafe extern "C" fn(*mut api::zend_execute_data, *mut Zval);
+
+static METHODS: OnceLock<(Vec<Method>, Serve)> = OnceLock::new();
+
+/// The engine tells a handler nothing of ours, so each method gets a handler that knows its own number.
+extern "C" fn numbered<const HIGH: usize, const LOW: usize>(frame: *mut api::zend_execute_data, result: *mut Zval) {
+    handle(HIGH * 32 + LOW, frame, result);
+}
+
+macro_rules! handlers {
+    ($($digit:literal)*) => {
+        const fn row<const HIGH: usize>() -> [Handler; 32] {
+            [$(numbered::<HIGH, $digit>),*]
+        }
+        static HANDLERS: [[Handler; 32]; 32] = [$(row::<$digit>()),*];
+    };
+}
+handlers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+
+#[inline(never)]
+fn handle(number: usize, frame: *mut api::zend_execute_data, result: *mut Zval) {
+    let Some((methods, serve)) = METHODS.get() else { return };
+    let mut call = Call::new(frame, &methods[number]);
+    let value = catch_unwind(AssertUnwindSafe(|| serve(&mut call, None))).unwrap_or_else(|_| {
+        serve(&mut call, Some(Error::refused("redis_shard met an internal error; please report it")))
+    });
+    // SAFETY: the engine gives a slot that holds null, which needs no drop.
+    unsafe { result.write(value) };
+    resume_fatal_error();
+}
+
+/// Parents must come before their children.
+pub fn register(classes: &[&'static Class], serve: Serve) {
+    let mut all = Vec::new();
+    for class in classes {
+        let mut functions = Vec::new();
+        for method in (class.methods)() {
+            functions.push(function_entry(&method, HANDLERS.as_flattened()[all.len()], class.kind));
+            all.push(method);
+        }
+        // SAFETY: all zeros is the entry that ends the table.
+        functions.push(unsafe { std::mem::zeroed() });
+        class.entry.0.store(register_class(class, functions.leak()), Ordering::Relaxed);
+    }
+    METHODS.get_or_init(|| (all, serve));
+}
+
+fn interned(name: &str) -> *mut api::zend_string {
+    ZendStr::new_interned(name, true).into_raw()
+}
+
+fn register_class(class: &Class, functions: &'static [api::zend_function_entry]) -> *mut api::zend_class_entry {
+    const READONLY: u32 = 1 << 7;
+    // SAFETY: this runs at module start-up and follows the engine's own INIT_CLASS_ENTRY: a zeroed entry with a
+    // name and a function table. Parents are registered already, and names and tables are never freed.
+    unsafe {
+        let mut draft: api::zend_class_entry = std::mem::zeroed();
+        draft.name = interned(class.name);
+        draft.info.internal.builtin_functions = functions.as_ptr();
+        let parent = match class.kind {
+            Kind::Exception(parent) => parent.map_or(api::spl_ce_RuntimeException, |parent| parent.entry.get()),
+            _ => null_mut(),
+        };
+        let entry = api::zend_register_internal_class_ex(&raw mut draft, parent);
+        if parent.is_null() {
+            (*entry).__bindgen_anon_2.create_object = Some(create_object);
+            (*entry).ce_flags |= api::ZEND_ACC_NOT_SERIALIZABLE;
+        }
+        if matches!(class.kind, Kind::Final | Kind::Iterator) {
+            (*entry).ce_flags |= api::ZEND_ACC_FINAL;
+        }
+        if matches!(class.kind, Kind::Iterator) {
+            api::zend_do_implement_interface(entry, api::zend_ce_iterator);
+        }
+        for &(name, value) in class.constants {
+            api::zend_declare_class_constant_ex(
+                entry,
+                interned(name),
+                &mut int(value),
+                api::ZEND_ACC_PUBLIC as c_int,
+                null_mut(),
+            );
+        }
+        for property in class.properties {
+            let mut default = Zval::new();
+            let mut flags = api::ZEND_ACC_PRIVATE;
+            if property.is_public_readonly {
+                (default.u1.type_info, flags) = (api::IS_UNDEF, api::ZEND_ACC_PUBLIC | READONLY);
+            }
+            let php_type = zend_type(type_mask(property.php_type));
+            api::zend_declare_typed_property(
+                entry,
+                interned(property.name),
+                &raw mut default,
+                flags as c_int,
+                null_mut(),
+                php_type,
+            );
+        }
+        entry
+    }
+}
+
+fn function_entry(method: &Method, handler: Handler, kind: Kind) -> api::zend_function_entry {
+    let info = |name, mask, default: Option<&str>| api::zend_internal_arg_info {
+        name,
+        type_: zend_type(mask),
+        default_value: default.map_or(ptr::null(), lasting),
+    };
+    // The first entry has the number of required arguments in place of a name. Iterator insists on return types.
+    let required = method.params.iter().filter(|param| param.is_required()).count();
+    let returns = if matches!(kind, Kind::Iterator) { type_mask(method.returns) } else { 0 };
+    let mut infos = vec![info(ptr::without_provenance(required), returns, None)];
+    for param in method.params {
+        let by_reference = u32::from(matches!(param.kind, param::Kind::Cursor)) << api::_ZEND_SEND_MODE_SHIFT;
+        let variadic = if param.is_variadic { api::_ZEND_IS_VARIADIC_BIT } else { 0 };
+        infos.push(info(lasting(param.name), type_mask(param.php_type) | by_reference | variadic, param.default));
+    }
+    // SAFETY: all zeros is a valid entry; later PHP versions have more fields, which stay null.
+    let mut entry: api::zend_function_entry = unsafe { std::mem::zeroed() };
+    let visibility = if method.is_private { api::ZEND_ACC_PRIVATE } else { api::ZEND_ACC_PUBLIC };
+    entry.flags = (visibility | if method.is_static { api::ZEND_ACC_STATIC } else { 0 }) as _;
+    (entry.fname, entry.handler) = (lasting(method.name), Some(handler));
+    (entry.arg_info, entry.num_args) = (infos.leak().as_ptr(), method.params.len() as u32);
+    entry
+}
+
+fn zend_type(type_mask: u32) -> api::zend_type {
+    api::zend_type { ptr: null_mut(), type_mask }
+}
+
+fn type_mask(php_type: &str) -> u32 {
+    let bit = |name| match name {
+        "null" => 1 << api::IS_NULL,
+        "bool" => api::MAY_BE_BOOL,
+        "int" => 1 << api::IS_LONG,
+        "float" => 1 << api::IS_DOUBLE,
+        "string" => 1 << api::IS_STRING,
+        "array" => 1 << api::IS_ARRAY,
+        "callable" => 1 << api::IS_CALLABLE,
+        "void" => 1 << api::IS_VOID,
+        "mixed" => api::MAY_BE_ANY,
+        _ => 0,
+    };
+    php_type.split('|').map(bit).fold(0, |mask, bit| mask | bit)
+}

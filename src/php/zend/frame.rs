@@ -1,0 +1,224 @@
+//! A running method's arguments and object, and the Rust state inside our objects.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::mem::offset_of;
+use std::rc::Rc;
+use std::sync::OnceLock;
+
+use ext_php_rs::types::Zval;
+
+use super::{Class, Method, api, guarded, string};
+use crate::error::{Error, Result};
+
+/// Holds no PHP value, since the cycle collector could not see it.
+type State = RefCell<Option<Rc<dyn Any>>>;
+
+#[repr(C)]
+struct Object {
+    state: State,
+    /// Last, because the declared properties follow it.
+    std: api::zend_object,
+}
+
+struct Handlers(api::zend_object_handlers);
+
+// SAFETY: the table is never written after it is built.
+unsafe impl Sync for Handlers {}
+// SAFETY: as above.
+unsafe impl Send for Handlers {}
+
+static HANDLERS: OnceLock<Handlers> = OnceLock::new();
+
+pub(super) unsafe extern "C" fn create_object(class: *mut api::zend_class_entry) -> *mut api::zend_object {
+    // SAFETY: the engine gives a valid class. The allocation has room for `Object` and the class's properties,
+    // and each part is initialised before the engine sees it.
+    unsafe {
+        let handlers = HANDLERS.get_or_init(|| {
+            let offset = offset_of!(Object, std) as _;
+            Handlers(api::zend_object_handlers {
+                offset,
+                free_obj: Some(free_object),
+                clone_obj: None,
+                ..api::std_object_handlers
+            })
+        });
+        let object = api::ext_php_rs_zend_object_alloc(size_of::<Object>(), class).cast::<Object>();
+        (&raw mut (*object).state).write(State::default());
+        let std = &raw mut (*object).std;
+        api::zend_object_std_init(std, class);
+        api::object_properties_init(std, class);
+        (*std).handlers = &raw const handlers.0;
+        std
+    }
+}
+
+unsafe extern "C" fn free_object(object: *mut api::zend_object) {
+    // SAFETY: the engine calls this once, for an object that `create_object` made.
+    unsafe {
+        drop(state_of(object).map(RefCell::take));
+        api::zend_object_std_dtor(object);
+    }
+}
+
+/// # Safety
+/// `object` must be null, or stay alive for `'a`.
+#[inline]
+unsafe fn state_of<'a>(object: *mut api::zend_object) -> Option<&'a State> {
+    // SAFETY: only `create_object` gives an object these handlers, and it put the state before it.
+    unsafe {
+        let is_ours = !object.is_null() && std::ptr::eq((*object).handlers, &raw const HANDLERS.get()?.0);
+        is_ours.then(|| &*object.byte_sub(offset_of!(Object, std)).cast::<State>())
+    }
+}
+
+pub struct Call<'a> {
+    frame: *mut api::zend_execute_data,
+    pub method: &'static Method,
+    alive: PhantomData<&'a ()>,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(frame: *mut api::zend_execute_data, method: &'static Method) -> Self {
+        Self { frame, method, alive: PhantomData }
+    }
+
+    /// `$this`, or for a static method the class; its spare bits describe the call.
+    #[inline]
+    fn this_slot(&self) -> &Zval {
+        // SAFETY: the frame outlives the call.
+        unsafe { &(*self.frame).This }
+    }
+
+    #[inline]
+    fn raw_arguments(&self) -> *mut [Zval] {
+        let slots = size_of::<api::zend_execute_data>().div_ceil(size_of::<Zval>());
+        // SAFETY: an internal function's arguments follow its frame, and their number is kept in `This`.
+        unsafe {
+            std::ptr::slice_from_raw_parts_mut(
+                self.frame.cast::<Zval>().add(slots),
+                self.this_slot().u2.num_args as usize,
+            )
+        }
+    }
+
+    #[inline]
+    pub fn arguments(&self) -> &[Zval] {
+        // SAFETY: the engine keeps them until the method returns, and only `hide_secrets` writes to them.
+        unsafe { &*self.raw_arguments() }
+    }
+
+    #[inline]
+    pub fn has_unknown_named_arguments(&self) -> bool {
+        const HAS_EXTRA_NAMED_PARAMS: u32 = 1 << 27;
+        // SAFETY: every variant of the union is plain bits.
+        unsafe { self.this_slot().u1.type_info & HAS_EXTRA_NAMED_PARAMS != 0 }
+    }
+
+    /// Replaces the arguments that may hold a password, before a stack trace is taken.
+    pub fn hide_secrets(&mut self) {
+        // SAFETY: as in `arguments`, and `&mut self` shows that nothing borrows them.
+        for (position, argument) in unsafe { &mut *self.raw_arguments() }.iter_mut().enumerate() {
+            if self.method.params.get(position).or(self.method.params.last()).is_some_and(|param| param.is_secret) {
+                *argument = string(b"***");
+            }
+        }
+    }
+
+    #[inline]
+    fn object(&self) -> *mut api::zend_object {
+        // SAFETY: the engine gives every method that is not static an object.
+        if self.method.is_static { std::ptr::null_mut() } else { unsafe { self.this_slot().value.obj } }
+    }
+
+    pub fn this(&self) -> Zval {
+        let mut this = Zval::new();
+        // SAFETY: it is null or the method's object, which outlives the call.
+        if let Some(object) = unsafe { self.object().as_mut() } {
+            this.set_object(object);
+        }
+        this
+    }
+
+    #[inline]
+    pub fn state<T: 'static>(&self) -> Result<Rc<T>> {
+        // SAFETY: the method's object outlives the call.
+        let state = unsafe { state_of(self.object()) }.and_then(|state| state.borrow().clone()?.downcast().ok());
+        state.ok_or_else(|| Error::refused("the object was not constructed: call parent::__construct()"))
+    }
+
+    pub fn set_state<T: 'static>(&self, value: T) {
+        give_state(&self.this(), value);
+    }
+
+    /// An object of the class that a static method was called on. Its constructor is not run.
+    pub fn new_static<T: 'static>(&self, state: T) -> Result<Zval> {
+        // SAFETY: for a static method the engine puts the called class in `This`.
+        let object = create(unsafe { self.this_slot().value.ce })?;
+        give_state(&object, state);
+        Ok(object)
+    }
+
+    pub fn class_name(&self) -> &str {
+        // SAFETY: a running method has a function, and that has a class with a name.
+        unsafe { (*(*(*self.frame).func).common.scope).name().unwrap_or_default() }
+    }
+}
+
+fn raw_object(object: &Zval) -> *mut api::zend_object {
+    // SAFETY: the type says which variant of the union is set.
+    if object.is_object() { unsafe { object.value.obj } } else { std::ptr::null_mut() }
+}
+
+fn give_state<T: 'static>(object: &Zval, value: T) {
+    // SAFETY: the value keeps its object alive.
+    drop(unsafe { state_of(raw_object(object)) }.map(|state| state.replace(Some(Rc::new(value)))));
+}
+
+fn create(class: *mut api::zend_class_entry) -> Result<Zval> {
+    let mut object = Zval::new();
+    // SAFETY: the class is registered. The engine throws if it is abstract.
+    guarded(|| unsafe { api::object_init_ex(&raw mut object, class) })?;
+    Ok(object)
+}
+
+/// For exceptions, which have no state of ours.
+pub fn instantiate(class: &str) -> Result<Zval> {
+    let entry =
+        ext_php_rs::zend::ClassEntry::try_find(class).ok_or_else(|| Error::refused(format!("no class {class}")))?;
+    create(std::ptr::from_ref(entry).cast_mut())
+}
+
+pub fn new_object<T: 'static>(class: &Class, state: T) -> Result<Zval> {
+    let object = create(class.entry.get())?;
+    give_state(&object, state);
+    Ok(object)
+}
+
+/// Writes as code of `scope` would, or with none, as code of the object's own class.
+pub fn set_property(object: &Zval, scope: Option<&Class>, name: &str, mut value: Zval) {
+    let object = raw_object(object);
+    if !object.is_null() {
+        // SAFETY: the object is alive, and the engine takes its own copy of the value.
+        unsafe {
+            let scope = scope.map_or((*object).ce, |class| class.entry.get());
+            api::zend_update_property(scope, object, name.as_ptr().cast(), name.len(), &raw mut value);
+        }
+    }
+}
+
+/// Reads a declared property, with the same rule for `scope`.
+pub fn property(object: &Zval, scope: Option<&Class>, name: &str) -> Result<Zval> {
+    let (object, mut scratch) = (raw_object(object), Zval::new());
+    if object.is_null() {
+        return Ok(scratch);
+    }
+    // SAFETY: the object is alive, and the engine gives a pointer to a live value.
+    guarded(|| unsafe {
+        let scope = scope.map_or((*object).ce, |class| class.entry.get());
+        (*api::zend_read_property(scope, object, name.as_ptr().cast(), name.len(), true, &raw mut scratch))
+            .dereference()
+            .shallow_clone()
+    })
+}

@@ -1,0 +1,64 @@
+//! INI settings that are checked when they are set, and the table of `phpinfo()`.
+
+use std::ffi::{CString, c_int, c_void};
+
+use ext_php_rs::zend::ModuleEntry;
+
+use super::{api, lasting};
+use crate::error::Result;
+use crate::value::Value;
+
+pub struct Setting {
+    pub name: &'static str,
+    pub default: &'static str,
+    pub apply: fn(&Value<'_>) -> Result<()>,
+}
+
+unsafe extern "C" fn on_modify(
+    _entry: *mut api::zend_ini_entry,
+    value: *mut api::zend_string,
+    setting: *mut c_void,
+    _: *mut c_void,
+    _: *mut c_void,
+    _stage: c_int,
+) -> c_int {
+    // SAFETY: `register_settings` stored a static `Setting` there, and the value is null or a live string.
+    let (setting, value) = unsafe { (&*setting.cast::<Setting>(), value.as_ref()) };
+    let Err(error) = (setting.apply)(&Value::from(value.map_or(&[][..], |value| value.as_bytes()))) else { return 0 };
+    // The log, because a warning could run the user's error handler in the middle of the change.
+    super::log_error(&format!("PHP Warning:  {} {error}", setting.name));
+    -1
+}
+
+pub fn register_settings(settings: &'static [Setting], module_number: c_int) {
+    let definition = |setting: &'static Setting| api::zend_ini_entry_def {
+        name: lasting(setting.name),
+        name_length: setting.name.len() as u16,
+        value: lasting(setting.default),
+        value_length: setting.default.len() as u32,
+        on_modify: Some(on_modify),
+        mh_arg1: std::ptr::from_ref(setting).cast_mut().cast(),
+        modifiable: api::PHP_INI_ALL as u8,
+        ..api::zend_ini_entry_def::end()
+    };
+    let table: Vec<_> = settings.iter().map(definition).chain([api::zend_ini_entry_def::end()]).collect();
+    api::zend_ini_entry_def::register(table.leak(), module_number);
+}
+
+pub fn unregister_settings(module_number: c_int) {
+    // SAFETY: it only removes this module's entries from the engine's table.
+    unsafe { api::zend_unregister_ini_entries(module_number) }
+}
+
+pub fn print_info(module: *mut ModuleEntry, rows: &[(String, String)]) {
+    let c_string = |text: &String| CString::new(text.as_str()).unwrap_or_default();
+    // SAFETY: each row is two C strings, as its count says, and the module is the one that the engine asked about.
+    unsafe {
+        api::php_info_print_table_start();
+        for (name, value) in rows {
+            api::php_info_print_table_row(2, c_string(name).as_ptr(), c_string(value).as_ptr());
+        }
+        api::php_info_print_table_end();
+        api::display_ini_entries(module);
+    }
+}

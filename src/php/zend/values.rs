@@ -1,0 +1,176 @@
+//! Builds and reads PHP values.
+
+use std::ffi::CStr;
+use std::mem::ManuallyDrop;
+
+use ext_php_rs::types::{ZendHashTable, Zval};
+
+use super::{api, guarded};
+use crate::error::Result;
+
+#[inline(always)]
+fn tagged(value: api::zend_value, type_info: u32) -> Zval {
+    let mut zval = Zval::new();
+    (zval.value, zval.u1.type_info) = (value, type_info);
+    zval
+}
+
+#[inline(always)]
+pub fn null() -> Zval {
+    Zval::new()
+}
+
+#[inline(always)]
+pub fn boolean(flag: bool) -> Zval {
+    tagged(api::zend_value { lval: 0 }, if flag { api::IS_TRUE } else { api::IS_FALSE })
+}
+
+#[inline(always)]
+pub fn int(lval: i64) -> Zval {
+    tagged(api::zend_value { lval }, api::IS_LONG)
+}
+
+#[inline(always)]
+pub fn float(dval: f64) -> Zval {
+    tagged(api::zend_value { dval }, api::IS_DOUBLE)
+}
+
+#[inline(always)]
+pub fn string(bytes: &[u8]) -> Zval {
+    // SAFETY: the engine copies exactly `bytes`.
+    let str_ = unsafe { api::ext_php_rs_zend_string_init(bytes.as_ptr().cast(), bytes.len(), false) };
+    // The engine has shared strings for no byte and for one.
+    tagged(api::zend_value { str_ }, if bytes.len() <= 1 { api::IS_INTERNED_STRING_EX } else { api::IS_STRING_EX })
+}
+
+#[inline(always)]
+pub fn bytes_of(value: &Zval) -> Option<&[u8]> {
+    value.zend_str().map(|text| text.as_bytes())
+}
+
+/// An array of `count` items, each made by `item`.
+#[inline(always)]
+pub fn list(count: usize, mut item: impl FnMut() -> Result<Zval>) -> Result<Zval> {
+    let (array, table) = new_array(count);
+    // SAFETY: the table is new, and nothing else refers to it.
+    unsafe { api::zend_hash_real_init_packed(table) };
+    for index in 0..count as u32 {
+        let item = ManuallyDrop::new(item()?);
+        #[cfg(php82)]
+        // SAFETY: the table has room for `count` items, and takes over the item's reference.
+        unsafe {
+            (*table).__bindgen_anon_1.arPacked.add(index as usize).copy_from_nonoverlapping(&raw const *item, 1);
+            ((*table).nNumUsed, (*table).nNumOfElements) = (index + 1, index + 1);
+            (*table).nNextFreeElement = i64::from(index) + 1;
+        }
+        #[cfg(not(php82))]
+        // SAFETY: the table takes over the item's reference.
+        unsafe {
+            api::zend_hash_index_update(table, index.into(), (&raw const *item).cast_mut());
+        }
+    }
+    Ok(array)
+}
+
+pub fn list_of(items: impl IntoIterator<Item = Zval, IntoIter: ExactSizeIterator>) -> Zval {
+    let mut items = items.into_iter();
+    list(items.len(), || Ok(items.next().unwrap_or_default())).unwrap_or_default()
+}
+
+#[inline(always)]
+fn new_array(capacity: usize) -> (Zval, *mut api::HashTable) {
+    // SAFETY: the engine checks the size itself.
+    let arr = unsafe { api::_zend_new_array(u32::try_from(capacity).unwrap_or(u32::MAX)) };
+    (tagged(api::zend_value { arr }, api::IS_ARRAY_EX), arr)
+}
+
+/// An array under construction, with PHP's rule that the key "12" is the key 12.
+pub struct Map {
+    array: Zval,
+    table: *mut api::HashTable,
+}
+
+impl Map {
+    #[inline]
+    pub fn with_capacity(capacity: usize) -> Self {
+        let (array, table) = new_array(capacity);
+        // SAFETY: the table is new, and nothing else refers to it.
+        unsafe { api::zend_hash_real_init_mixed(table) };
+        Self { array, table }
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, key: &[u8], value: Zval) {
+        let (mut value, mut index) = (ManuallyDrop::new(value), 0);
+        let is_numeric = matches!(key, [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]);
+        // SAFETY: the key's first digit has been checked, as the engine expects, and it reads no more than
+        // the key's length. The table is ours alone, and takes over the value's reference.
+        unsafe {
+            if is_numeric && api::_zend_handle_numeric_str_ex(key.as_ptr().cast(), key.len(), &raw mut index) {
+                api::zend_hash_index_update(self.table, index, &raw mut *value);
+            } else {
+                api::zend_hash_str_update(self.table, key.as_ptr().cast(), key.len(), &raw mut *value);
+            }
+        }
+    }
+
+    pub fn push(&mut self, value: Zval) {
+        // SAFETY: the table is ours alone, and takes over the value's reference unless it refuses it.
+        if !unsafe { api::zend_hash_next_index_insert(self.table, (&raw const value).cast_mut()) }.is_null() {
+            std::mem::forget(value);
+        }
+    }
+
+    pub fn finish(self) -> Zval {
+        self.array
+    }
+}
+
+/// An array's keys and values. The crate's own iterator panics on a binary key.
+pub fn entries(table: &ZendHashTable) -> impl Iterator<Item = (Zval, &Zval)> {
+    let mut entries = table.iter();
+    std::iter::from_fn(move || entries.next_zval())
+}
+
+pub fn type_name(value: &Zval) -> String {
+    // SAFETY: the engine gives a static C string for any value.
+    unsafe { CStr::from_ptr(api::zend_zval_type_name(value)) }.to_string_lossy().into_owned()
+}
+
+type Parser<T> = unsafe extern "C" fn(*mut Zval, *mut T, u32) -> bool;
+
+/// PHP's own weak typing, on a copy. It may raise a deprecation about argument `number`, or call `__toString`.
+fn weakly<T>(value: &Zval, number: u32, mut out: T, parser: Parser<T>) -> Result<Option<(T, Zval)>> {
+    let mut copy = value.shallow_clone();
+    // SAFETY: both pointers are to live locals, and `number` is that of an argument of the running method.
+    let is_taken = guarded(|| unsafe { parser(&raw mut copy, &raw mut out, number) })?;
+    Ok(is_taken.then_some((out, copy)))
+}
+
+pub fn weak_int(value: &Zval, number: u32) -> Result<Option<i64>> {
+    Ok(weakly(value, number, 0, api::zend_parse_arg_long_weak)?.map(|(number, _)| number))
+}
+
+pub fn weak_float(value: &Zval, number: u32) -> Result<Option<f64>> {
+    Ok(weakly(value, number, 0.0, api::zend_parse_arg_double_weak)?.map(|(number, _)| number))
+}
+
+pub fn weak_bool(value: &Zval, number: u32) -> Result<Option<bool>> {
+    Ok(weakly(value, number, false, api::zend_parse_arg_bool_weak)?.map(|(flag, _)| flag))
+}
+
+/// `value` must not be a string already.
+pub fn weak_string(value: &Zval, number: u32) -> Result<Option<Vec<u8>>> {
+    // The engine converts the copy in place.
+    let converted = weakly(value, number, std::ptr::null_mut(), api::zend_parse_arg_str_weak)?;
+    Ok(converted.and_then(|(_, copy)| bytes_of(&copy).map(<[u8]>::to_vec)))
+}
+
+/// Writes through a by-reference argument, which may be a typed property.
+pub fn assign(reference: &Zval, mut value: Zval) -> Result<()> {
+    if !reference.is_reference() {
+        return Ok(());
+    }
+    // SAFETY: it is a reference, and the engine takes its own copy of the value.
+    guarded(|| unsafe { api::zend_try_assign_typed_ref_zval(reference.value.ref_, &raw mut value) }).map(drop)
+}

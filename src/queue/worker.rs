@@ -1,0 +1,124 @@
+//! The loop of `work()`.
+
+use std::time::{Duration, Instant};
+
+use super::{Claim, Found, Job, Queue};
+use crate::error::{Error, Kind, Result};
+use crate::system::{backoff, jittered, pause};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Error replies that a restart, a failover or a full server gives for a while.
+const PASSING_ERRORS: [&str; 10] = [
+    "LOADING",
+    "READONLY",
+    "OOM",
+    "BUSY",
+    "MASTERDOWN",
+    "CLUSTERDOWN",
+    "TRYAGAIN",
+    "NOREPLICAS",
+    "MISCONF",
+    "UNBLOCKED",
+];
+
+#[derive(Default)]
+pub struct Limits {
+    pub jobs: Option<i64>,
+    pub time: Option<Duration>,
+}
+
+/// The userland side. An `Err` from any of these ends the loop.
+pub trait Worker {
+    /// Gives the text of the error, if the handler threw.
+    fn handle(&self, job: Job) -> Result<Option<Vec<u8>>>;
+    /// Tells of the error that `handle` has just given.
+    fn report_thrown(&self) -> Result<()>;
+    fn report(&self, error: &Error) -> Result<()>;
+    fn run_signal_handlers(&self) -> Result<()>;
+}
+
+/// A handled job whose result the server does not have yet.
+enum Owed {
+    Ack(Claim),
+    Retry(Claim, Vec<u8>),
+}
+
+impl Queue {
+    /// Returns how many jobs were handled, with or without success.
+    pub fn work(&self, worker: &dyn Worker, limits: &Limits) -> Result<i64> {
+        let mut owed = None;
+        let handled = self.work_until_stopped(worker, limits, &mut owed);
+        self.is_stopping.set(false);
+        // If this fails, the claim expires and the job is delivered again.
+        match (self.pay(&mut owed), handled) {
+            (Err(error), Ok(count)) => worker.report(&error).map(|()| count),
+            (_, handled) => handled,
+        }
+    }
+
+    fn work_until_stopped(&self, worker: &dyn Worker, limits: &Limits, owed: &mut Option<Owed>) -> Result<i64> {
+        let ends = limits.time.map(|time| Instant::now() + time);
+        let (mut handled, mut failures) = (0, 0);
+        loop {
+            worker.run_signal_handlers()?;
+            let left = ends.map(|ends| ends.saturating_duration_since(Instant::now()));
+            if self.is_stopping.get() || left == Some(Duration::ZERO) || limits.jobs == Some(handled) {
+                return Ok(handled);
+            }
+            match self.next_job(owed, left) {
+                Ok(None) => failures = 0,
+                Ok(Some(job)) => {
+                    let claim = job.claim.clone();
+                    let thrown = worker.handle(job)?;
+                    (handled, failures) = (handled + 1, 0);
+                    *owed = Some(match thrown {
+                        Some(why) => Owed::Retry(claim, why),
+                        None => Owed::Ack(claim),
+                    });
+                    if matches!(owed, Some(Owed::Retry(..))) {
+                        worker.report_thrown()?;
+                    }
+                }
+                Err(error) if is_passing(&error) => {
+                    worker.report(&error)?;
+                    if !self.is_stopping.get() {
+                        pause(
+                            jittered(backoff(FIRST_PAUSE, failures, LONGEST_PAUSE)).min(left.unwrap_or(Duration::MAX)),
+                        );
+                    }
+                    failures = failures.saturating_add(1);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Gives a job, or waits one slice for one.
+    fn next_job(&self, owed: &mut Option<Owed>, left: Option<Duration>) -> Result<Option<Job>> {
+        let found = match owed {
+            Some(Owed::Ack(claim)) => self.claim(Some(claim))?,
+            _ => self.pay(owed).and_then(|()| self.claim(None))?,
+        };
+        *owed = None;
+        match found {
+            Found::Job(job) => Ok(Some(job)),
+            Found::Nothing(due) => self.wait([due, left]).map(|_| None),
+        }
+    }
+
+    fn pay(&self, owed: &mut Option<Owed>) -> Result<()> {
+        match owed {
+            Some(Owed::Ack(claim)) => self.ack(claim)?,
+            Some(Owed::Retry(claim, why)) => self.retry(claim, None, why)?,
+            None => true,
+        };
+        *owed = None;
+        Ok(())
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    // Redis 6 wraps the error of a command in that of its script.
+    error.kind() != Kind::Server || error.message().split([' ', '-']).any(|word| PASSING_ERRORS.contains(&word))
+}

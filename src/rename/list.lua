@@ -1,0 +1,2 @@
+-- KEYS: the key that places the script, journal, tickets, set of parked names.
+return {redis.call('HVALS', KEYS[2]), redis.call('HVALS', KEYS[3]), redis.call('SMEMBERS', KEYS[4])}
