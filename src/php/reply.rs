@@ -61,7 +61,8 @@ impl Decoder {
                 self.tree(&mut value.reader(), Leaf::Stored)
             }),
             Shape::InfoByShard => map(alternating(reply), |text| Ok(text.bytes().map_or(zend::boolean(false), info))),
-            Shape::Records => self.records(reply),
+            // Flags come as statuses.
+            Shape::Records => Self(Format { literal_status: true, ..Format::default() }).records(reply),
             Shape::StreamInfo => self.stream_info(reply),
             Shape::Entries => self.entries(reply),
             Shape::Streams => map(reply.elements().map(named), |entries| self.entries(entries)),

@@ -8,7 +8,14 @@ use crate::error::{Error, Kind, Result};
 use crate::resp::{Item, Reply, encode};
 use crate::system::random_index;
 
-pub fn merge(client: &Client, how: Merge, parts: &[Part], spans: &[Result<Span>], from: &Replies) -> Result<Vec<u8>> {
+pub fn merge(
+    client: &Client,
+    how: Merge,
+    is_read: bool,
+    parts: &[Part],
+    spans: &[Result<Span>],
+    from: &Replies,
+) -> Result<Vec<u8>> {
     let results = || spans.iter().map(|span| span.clone().map(|span| from.at(span)));
     // The same complaint from all, such as a syntax error, is the command's own result.
     if results().all(|result| result.is_ok_and(|reply| reply.error().is_some_and(is_soft)))
@@ -28,7 +35,7 @@ pub fn merge(client: &Client, how: Merge, parts: &[Part], spans: &[Result<Span>]
         }
     }
     if let Some(error) = Error::join(&failures) {
-        let remark = if replies.is_empty() { "" } else { "; the other shards did their part" };
+        let remark = if replies.is_empty() || is_read { "" } else { "; the other shards did their part" };
         return Err(error.reworded(error.kind(), format!("{error}{remark}")));
     }
     let mut out = Vec::with_capacity(replies.iter().map(|reply| reply.0.len()).sum());

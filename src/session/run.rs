@@ -257,7 +257,8 @@ impl Run<'_> {
                 Step::Request(index, Target::One(place)) => self.answer(*index, *place, next()),
                 Step::Request(index, Target::Many(how, parts)) => {
                     let spans: Vec<_> = parts.iter().map(|_| next()).collect();
-                    let merged = merge(&self.session.client, *how, parts, &spans, &self.results.replies);
+                    let is_read = self.results.requests[*index].is_read;
+                    let merged = merge(&self.session.client, *how, is_read, parts, &spans, &self.results.replies);
                     if *how == Merge::ByShard {
                         self.results.requests[*index].shape = Shape::InfoByShard;
                     }

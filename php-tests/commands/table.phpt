@@ -1,0 +1,69 @@
+--TEST--
+The command table is complete, and knows where its keys are
+--FILE--
+<?php
+
+use Support\Example;
+use Support\Server;
+
+require __DIR__ . '/../support/bootstrap.php';
+
+$examples = require __DIR__ . '/../support/examples.php';
+
+scenarios([
+    'every row has an example' => function () use ($examples) {
+        $testedElsewhere = [
+            'getHost', 'getPort', 'getDBNum', 'setOption', 'getOption', 'getLastError', 'clearLastError', 'isConnected',
+            'close', '_prefix', '_serialize', '_unserialize', '_pack', '_unpack', 'scanAll', '__call', 'pipeline', 'multi',
+            'exec', 'discard', 'watch', 'unwatch', 'getMode', 'subscribe', 'psubscribe', 'unsubscribe', 'punsubscribe',
+            'id', 'scan', 'hScan', 'sScan', 'zScan',
+        ];
+        $covered = [...$testedElsewhere, ...array_column($examples, 'method')];
+        same([], array_udiff(get_class_methods(RedisShard\Node::class), $covered, 'strcasecmp'));
+    },
+    'exactly the keys that the server finds get the prefix, by which they are also placed' => function () use ($examples) {
+        $server = new Server(['--slowlog-log-slower-than', '0']);
+        $redis = new RedisShard([$server->address], ['prefix' => 'P:', 'errors' => 'silent']);
+        $names = array_combine(array_keys(Example::FIXTURES), array_keys(Example::FIXTURES));
+        foreach ($examples as $example) {
+            if (!$example->fixtures() || !$server->isAtLeast($example->since) || $example->method === 'rawCommand') {
+                continue;
+            }
+            $server->call('FLUSHALL');
+            array_map(fn ($name) => Example::seed($server, $name, "P:$name"), $example->fixtures());
+            // In a transaction nothing blocks, and so everything is logged.
+            $redis->multi()->{$example->method}(...Example::resolve($example->arguments, $names))->exec();
+            $sent = array_filter(array_column($server->call('SLOWLOG', 'GET', 3), 3), fn ($words) => $words !== ['EXEC']);
+            $words = reset($sent);
+            // As in phpredis, the key that SORT stores to gets no prefix.
+            $prefixed = preg_grep($example->method === 'sort' ? '/^P:|^new$/' : '/^P:/', $words);
+            sameItems($server->call('COMMAND', 'GETKEYS', ...$words), $prefixed, $example->method);
+        }
+    },
+    'the scans of one key' => function () {
+        $redis = new RedisShard(addresses($servers = servers(3)), ['serializer' => 'php']);
+        $members = array_map(fn ($number) => "m$number", range(1, 600));
+        $redis->hMset('hash', array_fill_keys($members, [1]));
+        $redis->sAddArray('set', $members);
+        array_map(fn ($member) => $redis->zAdd('zset', 1.5, $member), $members);
+        $redis->setOption(RedisShard::OPT_SCAN, RedisShard::SCAN_RETRY);
+        $holder = new class {
+            public ?int $cursor = null;
+        };
+        for ($found = []; $page = $redis->hScan('hash', $holder->cursor, 'm60*', 5); $found += $page) {
+        }
+        ksort($found);
+        same([['m60' => [1], 'm600' => [1]], 0], [$found, $holder->cursor]);
+        for ($found = [], $cursor = null; $page = $redis->sScan('set', $cursor); array_push($found, ...$page)) {
+        }
+        sameItems($members, $found);
+        for ($found = [], $cursor = null; $page = $redis->zScan('zset', $cursor); $found += $page) {
+        }
+        holds(array_fill_keys($members, 1.5) == $found, 'members and scores');
+        $cursor = null;
+        same([false, 0], [$redis->hScan('set', $cursor), $cursor]);
+    },
+]);
+?>
+--EXPECT--
+passed

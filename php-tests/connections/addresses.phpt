@@ -1,0 +1,77 @@
+--TEST--
+Addresses and options, as people type them
+--FILE--
+<?php
+
+use RedisShard\ConnectionException;
+use Support\Server;
+
+require __DIR__ . '/../support/bootstrap.php';
+
+$server = new Server(['--requirepass', 'p@ss w']);
+$port = $server->port;
+$server->call('ACL', 'SETUSER', 'app', 'on', '>s3cret', '~*', '+@all');
+
+scenarios([
+    'every form reaches its db' => function () use ($server, $port) {
+        $forms = [
+            ["127.0.0.1:$port", 0], [" 127.0.0.1:$port:2\r\n", 2], ["localhost:$port:3", 3],
+            ["REDIS://app:s3cret@127.0.0.1:$port/4", 4], ["redis://:p%40ss%20w@127.0.0.1:$port", 0],
+            ["tcp://127.0.0.1:$port\n", 0], ["unix://$server->socketPath?db=5", 5], [$server->socketPath, 0],
+            [['127.0.0.1', $port, 0.5], 0], [['127.0.0.1', "$port", '0'], 0],
+            [['host' => '127.0.0.1', 'port' => " $port", 'db' => '6', 'auth' => ['app', 's3cret']], 6],
+            ["redis://:@127.0.0.1:$port/7", 7],
+        ];
+        foreach ($forms as $index => [$address, $db]) {
+            $redis = new RedisShard([$address], ['auth' => 'p@ss w', 'read_timeout' => '5', 'persistent' => 'false']);
+            same(true, $redis->set("form$index", 'x'));
+            same('x', $server->callIn($db, 'GET', "form$index"), "form $index:");
+        }
+    },
+    'nothing connects until it is used' => function () {
+        $before = RedisShard::poolStats()['connects'];
+        $redis = new RedisShard(array_map(fn ($db) => "[::1]:1:$db", range(0, 9)), ['auth' => '']);
+        same([2, 0, 1, 9, 7, 1], array_map($redis->shardOf(...), [123, '', "a\0b", 'foo', '{u1}a', '{u1}b']));
+        same(10, count($redis->nodes()));
+        same([9, '::1', 1], [($node = $redis->redis('foo'))->getDBNum(), $node->getHost(), $node->getPort()]);
+        same($before, RedisShard::poolStats()['connects']);
+    },
+    'a mistake is named' => function () {
+        $mistakes = [
+            'list is empty' => [[], []], 'shard 1 ("b:0"): the port' => [['a', 'b:0'], []],
+            'the db' => [['a:1:-1'], []], 'the scheme' => [['http://a'], []], 'the host is empty' => [[''], []],
+            'a string or an array' => [[7], []], 'unknown option "prot"' => [[['host' => 'a', 'prot' => 1]], []],
+            'unknown option "timeuot"' => [['a'], ['timeuot' => 1]], 'wrap it' => [['host' => 'a'], []],
+            'option read_timeout' => [['a'], ['read_timeout' => '5s']], 'one of' => [['a'], ['errors' => 'loud']],
+            'more than 4096' => [array_fill(0, 5000, 'a'), []], 'longer than' => [[str_repeat('a', 1 << 20)], []],
+            'unequal weights' => [['a', ['host' => 'b', 'weight' => 2]], []],
+        ];
+        foreach ($mistakes as $cause => $arguments) {
+            throws(ValueError::class, $cause, fn () => new RedisShard(...$arguments));
+        }
+    },
+    'no password shows in a message, a trace or a dump' => function () use ($port) {
+        ini_set('zend.exception_ignore_args', '0');
+        $redis = new RedisShard(["redis://app:hunter2@127.0.0.1:$port"], ['auth' => 'hunter2']);
+        $attempts = [
+            fn () => $redis->get('a'), fn () => $redis->auth('hunter2'), fn () => $redis->rawCommand('AUTH', 'hunter2'),
+            fn () => new RedisShard(['redis://u:hunter2@host:99999']), fn () => new RedisShard(['u:hunter2@host']),
+            fn () => new RedisShard(['a'], ['auth' => 'hunter2', 'x' => 1]), fn () => serialize($redis),
+            fn () => new RedisShard(['redis://:hunter2@a'], [], 3), fn () => RedisShard::cluster(['redis://:hunter2@a/1']),
+            fn () => new RedLock(['redis://:hunter2@a', 'a']), fn () => $redis->reinit(['redis://:hunter2@']),
+        ];
+        foreach ($attempts as $index => $attempt) {
+            try {
+                $attempt();
+                holds(false, "attempt $index did not fail");
+            } catch (Exception | ValueError | TypeError $error) {
+                holds(!str_contains($error . print_r($error->getTrace()[0], true), 'hunter2'), "attempt $index");
+            }
+        }
+        holds(!str_contains(print_r($redis, true) . var_export($redis, true), 'hunter2'), 'a dump');
+        throws(ConnectionException::class, 'login failed: WRONGPASS', $attempts[0]);
+    },
+]);
+?>
+--EXPECT--
+passed

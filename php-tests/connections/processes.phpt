@@ -1,0 +1,60 @@
+--TEST--
+Forks and signals disturb no connection
+--FILE--
+<?php
+
+use RedisShard\ConnectionException;
+use Support\Certificates;
+use Support\Process;
+use Support\Proxy;
+
+require __DIR__ . '/../support/bootstrap.php';
+
+$certificates = new Certificates();
+[$server, $tlsAddress] = $certificates->server();
+
+scenarios([
+    'children open their own sockets, and the parent keeps its' => function () use ($certificates, $server, $tlsAddress) {
+        foreach ([$server->address, $tlsAddress] as $address) {
+            $options = ['persistent' => true, 'tls' => ['cafile' => $certificates->authority]];
+            $output = Process::php('$redis = new RedisShard([$address], $options);
+                $id = $redis->client("ID");
+                (new RedisShard([$address], $options))->ping();
+                for ($child = 0; $child < 4 && pcntl_fork() > 0; $child++);
+                foreach (range(1, 500) as $round) {
+                    $user = $round % 2 ? $redis : new RedisShard([$address], $options);
+                    $user->set("key$child", "$child:$round");
+                    $user->get("key$child") === "$child:$round" || print "wrong reply ";
+                }
+                while (pcntl_wait($status) > 0) { $status === 0 || print "a child failed "; }
+                echo $redis->client("ID") === $id ? "kept " : "own ";', compact('address', 'options'))->finish();
+            same('own own own own kept ', $output);
+        }
+    },
+    'signals neither fail a command nor stretch its deadline' => function () use ($server) {
+        $proxy = new Proxy($server);
+        $redis = new RedisShard($proxy->addresses, ['read_timeout' => 0.5 * slowdown()]);
+        $signals = 0;
+        pcntl_async_signals(true);
+        pcntl_signal(SIGUSR1, function () use (&$signals) {
+            $signals++;
+        }, false);
+        $sender = Process::php('while (posix_kill($pid, SIGUSR1)) { usleep(20000); }', ['pid' => getmypid()]);
+        until('signals come', function () use (&$signals) {
+            return $signals > 0;
+        });
+        $proxy->set(delay: 0.07);
+        same(range(1, 10), array_map(fn () => $redis->incr('n'), range(1, 10)));
+        $proxy->set(swallow: true);
+        takes(0.5, 0.5, fn () => throws(ConnectionException::class, 'timed out', fn () => $redis->get('n')));
+        $sender->stop();
+    },
+]);
+?>
+--SKIPIF--
+<?php
+require __DIR__ . '/../support/bootstrap.php';
+needs('pcntl', 'posix');
+?>
+--EXPECT--
+passed

@@ -1,0 +1,50 @@
+--TEST--
+Keys that RedisArray and Predis wrote are all found
+--FILE--
+<?php
+
+use Support\Server;
+
+require __DIR__ . '/../support/bootstrap.php';
+
+require '/usr/share/php/Predis/Autoloader.php';
+
+Predis\Autoloader::register();
+error_reporting(E_ALL & ~E_DEPRECATED);
+$list = addresses($servers = servers(5));
+$keys = ['{}empty', 'a{b', '{a}{b}', 'x{y}z', "bin\xff", ...array_map(fn ($n) => $n % 3 ? "key:$n" : "{user$n}:a", range(1, 600))];
+$findsAll = function (object $writer, array $shards, array $options) use ($keys, $servers) {
+    array_map(fn (Server $server) => $server->call('FLUSHALL'), $servers);
+    array_map(fn ($key) => $writer->set($key, $key), $keys);
+    same($keys, (new RedisShard($shards, $options))->mget($keys));
+};
+
+scenarios([
+    'RedisArray' => function () use ($list, $findsAll) {
+        foreach (['redis-array' => false, 'redis-array-consistent' => true] as $distribution => $consistent) {
+            foreach (['', 'app:'] as $prefix) {
+                ($writer = new RedisArray($list, ['consistent' => $consistent]))->setOption(Redis::OPT_PREFIX, $prefix);
+                $findsAll($writer, $list, compact('distribution', 'prefix'));
+            }
+        }
+    },
+    'Predis' => function () use ($servers, $findsAll) {
+        foreach (['predis' => 'HashRing', 'ketama' => 'KetamaRing'] as $distribution => $ring) {
+            foreach ([['', [1, 1, 1, 1, 1]], ['app:', [1, 5, 2, 2, 10]]] as [$prefix, $weights]) {
+                $entry = fn ($server, $weight) => ['host' => '127.0.0.1', 'port' => $server->port, 'weight' => $weight];
+                $strategy = new Predis\Cluster\PredisStrategy(new ("Predis\\Cluster\\Distributor\\$ring")());
+                $cluster = fn () => new Predis\Connection\Aggregate\PredisCluster($strategy);
+                $shards = array_map($entry, $servers, $weights);
+                $findsAll(new Predis\Client($shards, compact('cluster', 'prefix')), $shards, compact('distribution', 'prefix'));
+            }
+        }
+    },
+]);
+?>
+--SKIPIF--
+<?php
+require __DIR__ . '/../support/bootstrap.php';
+needs('redis');
+?>
+--EXPECT--
+passed

@@ -1,0 +1,33 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Support;
+
+/** What a `Relay` does wrong. */
+final class Faults
+{
+    public function __construct(
+        /** Seconds that each reply is held. */
+        public float $delay = 0.0,
+        /** Seconds between the bytes of a reply. */
+        public float $trickle = 0.0,
+        /** Requests arrive, and their replies do not. */
+        public bool $swallow = false,
+        /** Nothing passes any more on the links that are open now, and nobody is told. */
+        public bool $dropOpenLinks = false,
+        /** Nothing is read from clients. */
+        public bool $deaf = false,
+        /** Every request closes its link. */
+        public bool $cutAll = false,
+        /** The answer to every request, in place of the server's. */
+        public ?string $canned = null,
+        /** Counts requests over all links, down to the one that `action` applies to. */
+        public int $at = 0,
+        /** "cut before" or "cut after" the server has run it, or "hold" it until the faults change. */
+        public string $action = '',
+        /** After that request nothing passes, as if the client had died. */
+        public bool $thenCutAll = false,
+    ) {
+    }
+}

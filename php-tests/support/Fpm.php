@@ -1,0 +1,90 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Support;
+
+/** A real php-fpm and a FastCGI client for it. PHP builds without php-fpm name their php-cgi instead. */
+final class Fpm
+{
+    public readonly int $port;
+    private Process $process;
+
+    public function __construct(int $workers = 1, array $settings = [])
+    {
+        $this->port = Scratch::port();
+        $settings += ['display_errors' => 1, 'html_errors' => 0, 'log_errors' => 0];
+        $settings += ['opcache.file_update_protection' => 0];
+        $options = array_map(fn ($name) => "-d$name=$settings[$name]", array_keys($settings));
+        $configuration = Scratch::directory() . "/fpm-$this->port.conf";
+        file_put_contents($configuration, "[global]\nerror_log = $configuration.log\n[test]\n"
+            . "listen = 127.0.0.1:$this->port\npm = static\npm.max_children = $workers\n");
+        $command = getenv('TEST_PHP_CGI')
+            ? ['setsid', getenv('TEST_PHP_CGI'), '-b', "127.0.0.1:$this->port"]
+            : ['/usr/sbin/php-fpm' . PHP_MAJOR_VERSION . '.' . PHP_MINOR_VERSION, '-FR', '-y', $configuration];
+        $environment = ['PHP_FCGI_CHILDREN' => $workers, 'PHP_FCGI_MAX_REQUESTS' => 1_000_000];
+        $this->process = new Process([...$command, ...$options], $environment, Process::TERM);
+        until('php-fpm has its workers', function () use ($workers): bool {
+            $this->process->isRunning() || throw new \RuntimeException('php-fpm: ' . $this->process->output());
+            return count($this->workers()) === $workers;
+        });
+    }
+
+    /** @return list<int> */
+    public function workers(): array
+    {
+        $pid = $this->process->pid();
+        $isChild = fn ($file) => preg_match("/\) \S $pid /", (string) @file_get_contents($file)) === 1;
+        return array_map(fn ($file) => (int) substr($file, 6), [...array_filter(glob('/proc/[0-9]*/stat'), $isChild)]);
+    }
+
+    /** Writes a page of code that has the given variables, and gives its path. */
+    public function page(string $code, array $variables = []): string
+    {
+        $file = Scratch::directory() . '/page-' . md5(serialize([$code, $variables])) . '.php';
+        file_put_contents($file, '<?php extract(' . var_export($variables, true) . ");\n$code");
+        return $file;
+    }
+
+    public function get(string $page, string $query = ''): string
+    {
+        return $this->receive($this->send($page, $query));
+    }
+
+    /** Makes many requests, some at a time, each with its number as the query. */
+    public function getMany(string $page, int $count, int $atOnce): \Generator
+    {
+        $open = [];
+        for ($number = 0; $number < $count + $atOnce; $number++) {
+            if (isset($open[$number - $atOnce])) {
+                yield $number - $atOnce => $this->receive($open[$number - $atOnce]);
+                unset($open[$number - $atOnce]);
+            }
+            if ($number < $count) {
+                $open[$number] = $this->send($page, (string) $number);
+            }
+        }
+    }
+
+    private function send(string $page, string $query)
+    {
+        $record = fn (int $type, string $body) => pack('CCnnxx', 1, $type, 1, strlen($body)) . $body;
+        $parameters = '';
+        foreach (['SCRIPT_FILENAME' => $page, 'REQUEST_METHOD' => 'GET', 'QUERY_STRING' => $query] as $name => $value) {
+            $parameters .= pack('NN', strlen($name) | 1 << 31, strlen($value) | 1 << 31) . $name . $value;
+        }
+        $socket = stream_socket_client("tcp://127.0.0.1:$this->port");
+        fwrite($socket, $record(1, pack('nx6', 1)) . $record(4, $parameters) . $record(4, '') . $record(5, ''));
+        return $socket;
+    }
+
+    private function receive($socket): string
+    {
+        [$bytes, $output] = [stream_get_contents($socket), ''];
+        for ($at = 0; $at < strlen($bytes); $at += 8 + $head['length'] + $head['padding']) {
+            $head = unpack('x/Ctype/x2/nlength/Cpadding', $bytes, $at);
+            $output .= $head['type'] === 6 ? substr($bytes, $at + 8, $head['length']) : '';
+        }
+        return explode("\r\n\r\n", $output, 2)[1] ?? 'the worker gave no response';
+    }
+}

@@ -1,0 +1,12 @@
+<?php
+
+declare(strict_types=1);
+
+spl_autoload_register(static function (string $class): void {
+    if (str_starts_with($class, 'Support\\')) {
+        require __DIR__ . '/' . substr($class, strlen('Support\\')) . '.php';
+    }
+});
+
+require __DIR__ . '/checks.php';
+require __DIR__ . '/helpers.php';

@@ -1,0 +1,90 @@
+<?php
+
+declare(strict_types=1);
+
+/** Runs named scenarios and prints "passed", or what failed. A scenario that checks nothing fails. */
+function scenarios(array $scenarios): void
+{
+    $failed = false;
+    foreach ($scenarios as $name => $scenario) {
+        $before = $GLOBALS['checks'] ?? 0;
+        try {
+            $scenario();
+            if (($GLOBALS['checks'] ?? 0) === $before) {
+                throw new LogicException('nothing was checked');
+            }
+        } catch (Throwable $error) {
+            $frames = [['file' => $error->getFile(), 'line' => $error->getLine()], ...$error->getTrace()];
+            $own = array_filter($frames, fn ($frame) => ($frame['file'] ?? '') === get_included_files()[0]);
+            $lines = implode(', ', array_map(fn ($frame) => $frame['line'] + 3, array_slice($own, 0, 3)));
+            printf("FAILED %s (line %s): %s: %s\n", $name, $lines, $error::class, $error->getMessage());
+            $failed = true;
+        }
+    }
+    echo $failed ? '' : "passed\n";
+}
+
+function holds(bool $condition, string $what): void
+{
+    $GLOBALS['checks'] = ($GLOBALS['checks'] ?? 0) + 1;
+    if (!$condition) {
+        throw new AssertionError($what);
+    }
+}
+
+function shown(mixed $value): string
+{
+    return substr(addcslashes(preg_replace('/\s+/', ' ', var_export($value, true)), "\0..\37\177..\377"), 0, 900);
+}
+
+function same(mixed $expected, mixed $actual, string $what = ''): void
+{
+    $equal = $expected === $actual;
+    holds($equal, $equal ? '' : "$what expected " . shown($expected) . ', got ' . shown($actual));
+}
+
+function sameItems(array $expected, array $actual, string $what = ''): void
+{
+    sort($expected);
+    sort($actual);
+    same($expected, $actual, $what);
+}
+
+function between(int|float $least, int|float $most, mixed $actual, string $what = ''): void
+{
+    $fits = (is_int($actual) || is_float($actual)) && $actual >= $least && $actual <= $most;
+    holds($fits, "$what expected $least to $most, got " . shown($actual));
+}
+
+function contains(string $part, ?string $text): void
+{
+    holds(str_contains($text ?? '', $part), 'expected ' . shown($part) . ' in ' . shown($text));
+}
+
+/** The class must be exactly this one, since the exceptions' hierarchy tells callers what they may do. */
+function throws(string $class, string $part, callable $work): Throwable
+{
+    try {
+        $result = $work();
+    } catch (Throwable $error) {
+        same($class, $error::class, $error->getMessage());
+        contains($part, $error->getMessage());
+        return $error;
+    }
+    throw new AssertionError("expected $class, got " . shown($result));
+}
+
+/** The upper limit is given extra room, for busy machines and for valgrind. */
+function takes(float $least, float $most, callable $work): mixed
+{
+    $start = hrtime(true);
+    $result = $work();
+    between($least, ($most + 0.5) * slowdown(), (hrtime(true) - $start) / 1e9, 'seconds:');
+    return $result;
+}
+
+function poolHas(int $open, ?int $idle = null): void
+{
+    $stats = RedisShard::poolStats();
+    same([$open, $idle ?? $stats['idle']], [$stats['open'], $stats['idle']], 'open and idle sockets:');
+}

@@ -1,0 +1,65 @@
+<?php
+
+declare(strict_types=1);
+
+use Support\Server;
+
+function slowdown(): float
+{
+    return (float) (getenv('TEST_SLOWDOWN') ?: 1);
+}
+
+/** Waits for a true value and returns it. */
+function until(string $what, callable $condition, float $seconds = 30.0): mixed
+{
+    for ($end = microtime(true) + $seconds * slowdown(); microtime(true) < $end; usleep(5000)) {
+        if ($value = $condition()) {
+            return $value;
+        }
+    }
+    throw new RuntimeException("gave up waiting until $what");
+}
+
+/** @return list<Server> */
+function servers(int $count, string ...$arguments): array
+{
+    return array_map(fn () => new Server($arguments), range(1, $count));
+}
+
+/** @return list<string> */
+function addresses(array $servers): array
+{
+    return array_map(fn (Server $server) => $server->address, $servers);
+}
+
+/** The first name of the form "<stem><number>" that belongs to this shard. */
+function keyOn(RedisShard $redis, int $shard, string $stem = 'key'): string
+{
+    for ($number = 0; $redis->shardOf("$stem$number") !== $shard; $number++) {
+    }
+    return "$stem$number";
+}
+
+/** Collects the notices and warnings that some work raises. */
+function noticesOf(callable $work): array
+{
+    $notices = [];
+    set_error_handler(function (int $level, string $message) use (&$notices): bool {
+        $notices[] = [$level, $message];
+        return true;
+    });
+    try {
+        $work();
+    } finally {
+        restore_error_handler();
+    }
+    return $notices;
+}
+
+/** For SKIPIF. Only the matrix's other PHP builds may lack an extension: anywhere else the test runs and fails. */
+function needs(string ...$extensions): void
+{
+    foreach (array_filter($extensions, fn ($name) => getenv('TEST_OTHER_PHP') && !extension_loaded($name)) as $name) {
+        exit("skip this PHP build has no $name");
+    }
+}
