@@ -1,4 +1,4 @@
-//! Randomness and the wall clock.
+//! Randomness, time and the allocator.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -45,4 +45,11 @@ pub fn unix_time() -> Duration {
 /// Sleeps, but not through a signal. True if one came.
 pub fn pause(time: Duration) -> bool {
     rustix::event::poll(&mut [], Some(&time.try_into().unwrap_or_default())).is_err()
+}
+
+/// glibc gives freed memory back to the kernel from 128 KiB on, which every pipeline would then pay for in page
+/// faults. Once it has freed one larger block, it keeps up to twice that size.
+pub fn keep_heap_between_calls() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(512 << 10))));
 }

@@ -1,5 +1,6 @@
 //! Groups commands by server, runs the exchange, and decides what may be sent again.
 
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use crate::system::backoff;
 use crate::topology::{Place, Redirect, Route, Topology};
 
 const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
+const SEEN: usize = 16;
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// With less time than this left, another round would only hide the cause behind a timeout.
@@ -98,8 +100,15 @@ impl Dispatch<'_> {
         let mut unroutable: Option<(Place, Error)> = None;
         let is_cluster = self.client.topology.shards().is_none();
         let lookup = self.client.lookup(self.conditions.deadline);
+        // The leg and db of the places last seen, so that a pipeline routes each place once.
+        let mut seen = [(Place::MAX, 0, 0); SEEN];
         queue.retain(|pending| {
             let parcel = &self.parcels[pending.parcel];
+            let known = &mut seen[parcel.place as usize % SEEN];
+            if known.0 == parcel.place && pending.asking.is_none() {
+                self.load(pending, known.1, known.2, &mut legs);
+                return true;
+            }
             let route = match (&pending.asking, &unroutable) {
                 (Some(server), _) => {
                     Ok(Route { server: Arc::clone(server), db: 0, connect_timeout: lookup.connect_timeout })
@@ -109,7 +118,16 @@ impl Dispatch<'_> {
                 (None, _) => self.client.topology.route(parcel.place, lookup),
             };
             match route {
-                Ok(route) => self.load(pending, route, &mut legs),
+                Ok(route) => {
+                    let leg = legs.iter().position(|leg| leg.server == route.server).unwrap_or_else(|| {
+                        legs.push(Leg::new(route.server, route.connect_timeout));
+                        legs.len() - 1
+                    }) as u32;
+                    if pending.asking.is_none() {
+                        *known = (parcel.place, leg, route.db);
+                    }
+                    self.load(pending, leg, route.db, &mut legs);
+                }
                 Err(error) => {
                     self.replies.results[self.first + pending.parcel] = Err(error.clone());
                     unroutable = Some((parcel.place, error));
@@ -125,29 +143,53 @@ impl Dispatch<'_> {
         let mut cursors: SmallVec<[(Span, usize); 1]> =
             legs.iter_mut().map(|leg| (self.replies.keep(mem::take(&mut leg.buffer)), 0)).collect();
         let mut unanswered = Vec::new();
-        for pending in queue {
+        for pending in &queue {
             let (leg, (buffer, next)) = (&legs[pending.leg as usize], &mut cursors[pending.leg as usize]);
             let first = *next + usize::from(pending.asking.is_some());
             *next = first + self.parcels[pending.parcel].replies as usize;
             match (leg.replies.get(first), leg.replies.get(*next - 1)) {
                 (Some(first), Some(last)) => self.answered(pending, leg, buffer.part(first.start, last.end)),
-                _ => unanswered.push(pending),
+                _ => unanswered.push(pending.clone()),
             }
         }
         unanswered.sort_by_key(|pending| pending.leg);
         for group in unanswered.chunk_by(|one, other| one.leg == other.leg) {
             self.unanswered(group, &legs[group[0].leg as usize]);
         }
+        if !self.again.is_empty() && queue.len() > 1 {
+            self.keep_order(&queue);
+        }
     }
 
-    #[inline]
-    fn load(&self, pending: &mut Pending, route: Route, legs: &mut Legs) {
-        let parcel = &self.parcels[pending.parcel];
-        let index = legs.iter().position(|leg| leg.server == route.server).unwrap_or_else(|| {
-            legs.push(Leg::new(route.server, route.connect_timeout));
-            legs.len() - 1
+    /// A command that is sent again must not overtake, or be overtaken by, a later one for its place. Behind a
+    /// write that has run, it keeps its error; reads behind it are sent again with it.
+    #[cold]
+    fn keep_order(&mut self, sent: &[Pending]) {
+        let parcels = self.parcels;
+        let repeated: HashSet<usize> = self.again.iter().map(|pending| pending.parcel).collect();
+        let done = || sent.iter().map(|pending| pending.parcel).filter(|parcel| !repeated.contains(parcel));
+        let last_write: HashMap<Place, usize> =
+            done().filter(|&index| !parcels[index].is_read).map(|index| (parcels[index].place, index)).collect();
+        let mut first_repeat: HashMap<Place, usize> = HashMap::new();
+        // An ASK is about keys that have left the node, which no later command can have found there.
+        self.again.retain(|pending| {
+            let place = parcels[pending.parcel].place;
+            let is_in_time = last_write.get(&place).is_none_or(|&write| write < pending.parcel);
+            if is_in_time && pending.asking.is_none() {
+                first_repeat
+                    .entry(place)
+                    .and_modify(|first| *first = pending.parcel.min(*first))
+                    .or_insert(pending.parcel);
+            }
+            is_in_time || pending.asking.is_some()
         });
-        let leg = &mut legs[index];
+        let stale = done().filter(|&index| first_repeat.get(&parcels[index].place).is_some_and(|&first| first < index));
+        self.again.extend(stale.map(|parcel| Pending { parcel, was_resent: true, ..Pending::default() }));
+    }
+
+    #[inline(always)]
+    fn load(&self, pending: &mut Pending, index: u32, db: u32, legs: &mut [Leg]) {
+        let (parcel, leg) = (&self.parcels[pending.parcel], &mut legs[index as usize]);
         if parcel.replies > 1 || self.conditions.claim != Claim::Any {
             leg.transacts = true;
             // An EXEC on a socket that holds another's WATCH would end that WATCH.
@@ -155,11 +197,11 @@ impl Dispatch<'_> {
         }
         leg.writes |= !parcel.is_read;
         leg.personalizes = self.conditions.personalizes;
-        leg.select(route.db);
+        leg.select(db);
         if pending.asking.is_some() {
             leg.push(ASKING, 1);
         }
-        pending.leg = index as u32;
+        pending.leg = index;
         pending.wire_end = leg.push(&self.bytes[parcel.wire.clone()], parcel.replies as usize);
     }
 
@@ -167,8 +209,8 @@ impl Dispatch<'_> {
         matches!(self.conditions.claim, Claim::Pinned(_))
     }
 
-    #[inline]
-    fn answered(&mut self, pending: Pending, leg: &Leg, span: Span) {
+    #[inline(always)]
+    fn answered(&mut self, pending: &Pending, leg: &Leg, span: Span) {
         self.replies.results[self.first + pending.parcel] = Ok(span);
         let reply = self.replies.at(span);
         // A transaction ran exactly when EXEC gave an array. If it did not, its first error says why.
@@ -177,7 +219,7 @@ impl Dispatch<'_> {
             _ => reply.sequence().last().and_then(Reply::error).and_then(|_| reply.sequence().find_map(Reply::error)),
         };
         if let Some(line) = line.map(<[u8]>::to_vec) {
-            self.refused(pending, leg, &line);
+            self.refused(pending.clone(), leg, &line);
         }
     }
 

@@ -21,7 +21,7 @@ pub struct Replies {
 }
 
 impl Replies {
-    #[inline]
+    #[inline(always)]
     pub fn at(&self, span: Span) -> Reply<'_> {
         Reply(
             self.buffers
@@ -31,7 +31,7 @@ impl Replies {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Result<Reply<'_>> {
         self.results[index].clone().map(|span| self.at(span))
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::param::{Kind, Param};
 use super::{Command, Routing, Shape};
 use crate::error::{self, Error, Result};
@@ -11,7 +13,30 @@ use crate::value::Value;
 
 /// Redis's own limit on one argument.
 const LONGEST_ARGUMENT: usize = 512 << 20;
+const USUAL_SIZE: usize = 192;
 const SHORT_HEADER: &[u8] = b"*0\r\n";
+
+/// How a row's commands start, worked out when compiling: `SHORT_HEADER` and the name in upper case.
+#[derive(Clone, Copy)]
+pub(super) struct Head {
+    bytes: [u8; 32],
+    length: usize,
+}
+
+impl Head {
+    pub(super) const fn of(name: &[u8]) -> Self {
+        let (tens, ones) = (b'0' + (name.len() / 10) as u8, b'0' + (name.len() % 10) as u8);
+        let size: &[u8] = if name.len() < 10 { &[b'$', ones] } else { &[b'$', tens, ones] };
+        let (parts, mut part) = ([SHORT_HEADER, size, b"\r\n", name, b"\r\n"], 0);
+        let mut head = Self { bytes: [0; 32], length: 0 };
+        while part < parts.len() {
+            head.bytes.split_at_mut(head.length).1.split_at_mut(parts[part].len()).0.copy_from_slice(parts[part]);
+            (head.length, part) = (head.length + parts[part].len(), part + 1);
+        }
+        head.bytes.make_ascii_uppercase();
+        head
+    }
+}
 
 /// Which argument says how long the server may wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,11 +76,11 @@ struct KeySpan {
 #[derive(Default)]
 pub struct Encoded {
     pub bytes: Vec<u8>,
-    keys: Vec<KeySpan>,
+    keys: SmallVec<[KeySpan; 2]>,
 }
 
 impl Encoded {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, command: &'static Command, arguments: &[Value<'_>], prefix: &[u8]) -> Result<Request> {
         let (start, first_key) = (self.bytes.len(), self.keys.len() as u32);
         let request = Request {
@@ -68,8 +93,11 @@ impl Encoded {
             wait: None,
             personalizes: false,
         };
-        let mut encoder = Encoder { out: self, prefix, count: 0, request };
-        encoder.restart(command.name.as_bytes());
+        self.bytes.reserve(USUAL_SIZE);
+        // A copy of fixed size needs no call.
+        self.bytes.extend_from_slice(&command.head.bytes);
+        self.bytes.truncate(start + command.head.length);
+        let mut encoder = Encoder { out: self, prefix, count: 1, request };
         let written = match command.builder {
             Some(builder) => builder(&mut encoder, arguments),
             None => encoder.params(.., arguments).map(drop),
@@ -78,7 +106,7 @@ impl Encoded {
         written.map(|()| encoder.finish())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn keys(&self, request: &Request) -> impl ExactSizeIterator<Item = Key<'_>> + Clone {
         self.keys[request.keys.start as usize..request.keys.end as usize].iter().map(|span| Key {
             full: &self.bytes[span.end - span.length as usize..span.end],
@@ -89,11 +117,6 @@ impl Encoded {
     /// The command's name, then its arguments.
     pub fn words(&self, request: &Request) -> impl ExactSizeIterator<Item = &[u8]> {
         Reply(&self.bytes[request.wire.clone()]).strings()
-    }
-
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.keys.clear();
     }
 }
 
@@ -106,7 +129,6 @@ pub struct Encoder<'a> {
 
 impl Encoder<'_> {
     /// Starts over with another Redis command.
-    #[inline]
     pub(super) fn restart(&mut self, verb: &[u8]) -> &mut Self {
         let bytes = &mut self.out.bytes;
         bytes.truncate(self.request.wire.start);
@@ -117,7 +139,7 @@ impl Encoder<'_> {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(mut self) -> Request {
         let start = self.request.wire.start;
         if self.count < 10 {
@@ -134,7 +156,7 @@ impl Encoder<'_> {
         self.request
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         encode::bulk(&mut self.out.bytes, bytes);
         self.count += 1;
@@ -153,7 +175,7 @@ impl Encoder<'_> {
         self.word(itoa::Buffer::new().format(number))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn text(&mut self, value: &Value<'_>) -> Result<&mut Self> {
         Ok(match value {
             Value::Text(bytes) if bytes.len() > LONGEST_ARGUMENT => {
@@ -176,7 +198,7 @@ impl Encoder<'_> {
         list.items().try_fold(self, |encoder, item| encoder.text(item))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn key(&mut self, name: &[u8]) -> &mut Self {
         encode::prefixed_bulk(&mut self.out.bytes, self.prefix, name);
         self.count += 1;
@@ -187,7 +209,7 @@ impl Encoder<'_> {
         self.bytes(name).note_key(0, name.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_key(&mut self, prefix_len: usize, name_len: usize) -> &mut Self {
         let (end, length) = (self.out.bytes.len() - 2, (prefix_len + name_len) as u32);
         self.out.keys.push(KeySpan { end, length, prefix_len: prefix_len as u32 });
@@ -220,7 +242,7 @@ impl Encoder<'_> {
     }
 
     /// Writes some of the row's parameters in the usual way.
-    #[inline]
+    #[inline(always)]
     pub(super) fn params(
         &mut self,
         range: impl std::ops::RangeBounds<usize>,

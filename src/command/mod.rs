@@ -11,6 +11,8 @@ pub use encoder::{Encoded, Encoder, Request, Wait};
 pub use param::Param;
 pub use table::{SCANS, WATCH, all};
 
+use encoder::Head;
+
 use crate::error::Result;
 use crate::value::Value;
 
@@ -122,6 +124,7 @@ pub struct Command {
     pub name: &'static str,
     pub params: &'static [Param],
     pub doc: &'static str,
+    head: Head,
     shape: Shape,
     routing: Routing,
     is_read: bool,
@@ -131,7 +134,17 @@ pub struct Command {
 }
 
 const fn cmd(name: &'static str, params: &'static [Param], shape: Shape, doc: &'static str) -> Command {
-    Command { name, params, doc, shape, routing: Routing::Keys, is_read: false, returns: None, builder: None }
+    Command {
+        name,
+        params,
+        doc,
+        head: Head::of(name.as_bytes()),
+        shape,
+        routing: Routing::Keys,
+        is_read: false,
+        returns: None,
+        builder: None,
+    }
 }
 
 impl Command {

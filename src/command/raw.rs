@@ -64,6 +64,10 @@ fn write(encoder: &mut Encoder<'_>, arguments: &[Value<'_>], prefixes_keys: bool
 
 /// Refuses what would change a shared connection's state, or what its replies mean.
 pub(super) fn check(encoder: &mut Encoder<'_>, verb: &[u8], subcommand: &Value<'_>) -> Result<()> {
+    // Redis compares names as C strings, so it would take "SELECT\0x" for SELECT.
+    if verb.contains(&0) || (matches!(verb, b"CLIENT" | b"SCRIPT") && subcommand.bytes().contains(&0)) {
+        return Err(Error::value("a command name cannot hold a NUL"));
+    }
     let instead = match verb {
         b"" => return Err(Error::value("the command name is empty")),
         b"SELECT" => "give the db in the address, as in host:6379:2",

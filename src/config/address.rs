@@ -330,6 +330,9 @@ fn parse_db(value: &Value<'_>) -> Result<u32> {
 
 fn parse_host(host: String, port: u16) -> Result<Host> {
     if host.starts_with('/') {
+        if host.contains('?') {
+            return Err(Error::value("a socket path with parameters needs the URL form, unix:///path?db=2"));
+        }
         if host.len() > LONGEST_SOCKET_PATH || host.contains('\0') {
             return Err(Error::value(format!("a socket path has at most {LONGEST_SOCKET_PATH} bytes, and no NUL")));
         }

@@ -15,7 +15,7 @@ use crate::config::{Options, each_option, parse_addresses};
 use crate::error::{Error, Kind, Result, quoted};
 use crate::net::{Owner, fork};
 use crate::resp::encode;
-use crate::system::{jittered, millis, unique_token};
+use crate::system::{jittered, millis, pause, unique_token};
 use crate::topology::{Lookup, Shards};
 use crate::value::Value;
 
@@ -65,13 +65,20 @@ pub struct Locker {
     attempts: i64,
     timeout: Duration,
     fencing: bool,
+    run_signal_handlers: fn() -> Result<()>,
     pub last_error: RefCell<Option<String>>,
     /// For each `synchronized` under way: its token, and when its validity ends.
     guarded: RefCell<Vec<(Vec<u8>, Instant)>>,
 }
 
 impl Locker {
-    pub fn new(list: &Value<'_>, retry_delay: &Value<'_>, retry_count: &Value<'_>, map: &Value<'_>) -> Result<Self> {
+    pub fn new(
+        list: &Value<'_>,
+        retry_delay: &Value<'_>,
+        retry_count: &Value<'_>,
+        map: &Value<'_>,
+        run_signal_handlers: fn() -> Result<()>,
+    ) -> Result<Self> {
         let (mut options, mut timeout, mut fencing) = (Options::default(), Duration::from_millis(500), false);
         each_option(map, |name, value| {
             match name {
@@ -99,6 +106,7 @@ impl Locker {
             owner: Owner::new(options.persistent),
             timeout,
             fencing,
+            run_signal_handlers,
             last_error: RefCell::default(),
             guarded: RefCell::default(),
         })
@@ -108,7 +116,8 @@ impl Locker {
         let ttl = parse_ttl(ttl)?;
         for attempt in 0..self.attempts {
             if attempt > 0 {
-                std::thread::sleep(jittered(self.retry_delay));
+                pause(jittered(self.retry_delay));
+                (self.run_signal_handlers)()?;
             }
             if let Some(lock) = self.attempt(resource, unique_token()?.into_bytes(), ttl) {
                 return Ok(Some(lock));

@@ -13,7 +13,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::leg::{Cause, Expect, Failure, Gate, Leg, write_select};
 use super::stream::Stream;
-use super::{dial, tls};
+use super::{dial, host, tls};
 use crate::config::Server;
 use crate::error::server_text;
 use crate::resp::{MAX_DEPTH, Reply, ScanError, Scanner, encode};
@@ -21,6 +21,7 @@ use crate::resp::{MAX_DEPTH, Reply, ScanError, Scanner, encode};
 type Step<T = ()> = Result<T, Failure>;
 
 const READ_SIZE: usize = 16 * 1024;
+const SMALL: usize = 1024;
 /// A connection that owes replies and has said nothing for this long is given up.
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 
@@ -50,8 +51,9 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(server: &Arc<Server>) -> Step<Box<Self>> {
-        let mut addresses = dial::addresses(&server.host).map_err(cannot_connect)?;
+    /// `patience` is how long the caller would wait for it.
+    pub fn open(server: &Arc<Server>, patience: Duration) -> Step<Box<Self>> {
+        let mut addresses = dial::addresses(&server.host, patience).map_err(cannot_connect)?;
         addresses.reverse();
         let stream = dial_next(&mut addresses, ErrorKind::AddrNotAvailable.into())?;
         let now = Instant::now();
@@ -180,6 +182,10 @@ impl Connection {
         self.opening_since = self.opening_since.map(|_| now);
     }
 
+    pub fn postpone_opening_clock(&mut self, delay: Duration) {
+        self.opening_since = self.opening_since.map(|since| since + delay);
+    }
+
     /// Moves on to the next address, if there is one.
     pub fn redial(&mut self, cause: io::Error) -> Step {
         self.stream = dial_next(self.dialing.get_or_insert_default(), cause)?;
@@ -222,8 +228,16 @@ impl Connection {
                 self.reusable = false;
                 break;
             }
-            let Some(length) = self.scanner.scan(&self.inbox[self.consumed..], room).map_err(unreadable)? else {
-                break;
+            let length = match self.scanner.scan(&self.inbox[self.consumed..], room) {
+                Ok(Some(length)) => length,
+                Ok(None) => break,
+                Err(error) => match if error == ScanError::TooLarge { host::reclaim_memory() } else { 0 } {
+                    0 => return Err(unreadable(error)),
+                    won => {
+                        *room = room.saturating_add(won);
+                        continue;
+                    }
+                },
             };
             self.deliver(length, leg)?;
         }
@@ -327,9 +341,16 @@ impl Connection {
 
     /// Hands the received bytes to `leg`. No buffer that grew for this call stays behind.
     pub fn unload(&mut self, leg: &mut Leg, now: Instant) {
-        leg.buffer = mem::take(&mut self.inbox);
-        self.inbox = leg.buffer[mem::take(&mut self.consumed)..].to_vec();
-        self.outbox = self.outbox[mem::take(&mut self.written)..].to_vec();
+        let (consumed, written) = (mem::take(&mut self.consumed), mem::take(&mut self.written));
+        if consumed <= SMALL && self.inbox.capacity() <= READ_SIZE {
+            // Copying a small reply costs less than a new read buffer would.
+            leg.buffer = self.inbox[..consumed].to_vec();
+            self.inbox.drain(..consumed);
+        } else {
+            leg.buffer = mem::take(&mut self.inbox);
+            self.inbox = leg.buffer[consumed..].to_vec();
+        }
+        self.outbox = self.outbox[written..].to_vec();
         self.last_used = now;
         if self.expects_replies() {
             self.silent_since.get_or_insert(now);

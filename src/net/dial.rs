@@ -14,13 +14,23 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 static NAMES: Memo<Host, (Instant, Vec<SocketAddr>)> = Memo::empty();
-/// When the pause ends, and how many timeouts in a row came before the last one.
-static PAUSES: Memo<Host, (Instant, u32)> = Memo::empty();
+static PAUSES: Memo<Host, Pause> = Memo::empty();
+
+#[derive(Clone)]
+struct Pause {
+    until: Instant,
+    /// How many timeouts in a row came before the last one.
+    streak: u32,
+    /// How long that connect was given. It says nothing to a caller who would wait longer.
+    patience: Duration,
+}
 
 /// The addresses to try, in order.
-pub fn addresses(host: &Host) -> Result<Vec<SocketAddrAny>, String> {
+pub fn addresses(host: &Host, patience: Duration) -> Result<Vec<SocketAddrAny>, String> {
     let now = Instant::now();
-    if let Some((until, _)) = PAUSES.get(host).filter(|&(until, _)| now < until) {
+    if let Some(Pause { until, .. }) =
+        PAUSES.get(host).filter(|pause| now < pause.until && patience <= pause.patience * 5 / 4)
+    {
         return Err(format!("its last connect timed out; not trying again for {} ms", (until - now).as_millis() + 1));
     }
     let (name, port) = match host {
@@ -47,9 +57,12 @@ pub fn forget_addresses(host: &Host) {
     NAMES.forget(host);
 }
 
-pub fn note_timeout(host: &Host) {
-    let streak = PAUSES.get(host).map_or(0, |(_, streak)| streak.saturating_add(1));
-    PAUSES.set(host.clone(), (Instant::now() + backoff(FIRST_PAUSE, streak, LONGEST_PAUSE), streak));
+pub fn note_timeout(host: &Host, patience: Duration) {
+    let streak = PAUSES.get(host).map_or(0, |pause| pause.streak.saturating_add(1));
+    PAUSES.set(
+        host.clone(),
+        Pause { until: Instant::now() + backoff(FIRST_PAUSE, streak, LONGEST_PAUSE), streak, patience },
+    );
 }
 
 pub fn note_success(host: &Host) {

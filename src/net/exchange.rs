@@ -92,7 +92,9 @@ impl Exchange<'_> {
             }
             let listens = self.legs[self.flights[0].leg].listens;
             let is_decided = self.waiting.is_empty() && self.terms.decided.is_some_and(|decided| decided(self.legs));
-            if (listens && self.signalled) || is_decided {
+            let is_interrupted =
+                listens && self.signalled && self.flights.iter().all(|flight| flight.loaded_at.is_some());
+            if is_interrupted || is_decided {
                 let ends = *grace_ends.get_or_insert(self.now + GRACE.max(self.now - self.started));
                 if self.now >= ends || self.flights.iter().all(|flight| flight.loaded_at.is_some() || !flight.is_new) {
                     break;
@@ -142,7 +144,14 @@ impl Exchange<'_> {
             if self.now >= self.terms.deadline {
                 leg.fail(timed_out_unsent());
             } else if let Some(lease) = Lease::for_new_connection() {
-                match Connection::open(&leg.server) {
+                let before = Instant::now();
+                let opened = Connection::open(&leg.server, leg.connect_timeout.min(self.terms.deadline - self.started));
+                // Looking up a name blocks, and that time is no server's fault.
+                let blocked = before.elapsed();
+                (self.now, self.started) = (before + blocked, self.started + blocked);
+                self.terms.deadline += blocked;
+                self.flights.iter_mut().for_each(|flight| flight.connection.postpone_opening_clock(blocked));
+                match opened {
                     Ok(connection) => {
                         self.launch(Flight { leg: index, connection, lease, loaded_at: None, is_new: true })
                     }
@@ -237,7 +246,10 @@ impl Exchange<'_> {
                 Some(since) => {
                     // A late wave that was left little time says nothing about its server.
                     if is_slow_to_open || (self.now - since) * 2 >= self.now - self.started {
-                        dial::note_timeout(&leg.server.host);
+                        dial::note_timeout(
+                            &leg.server.host,
+                            leg.connect_timeout.min(self.terms.deadline - self.started),
+                        );
                     }
                     self.abort(position, cannot_connect("timed out"));
                 }

@@ -1,9 +1,10 @@
-//! What the core asks of the program that it runs in. Neither hook may run userland code.
+//! What the core asks of the program that it runs in. No hook may run userland code.
 
 use std::sync::OnceLock;
 
 pub struct Hooks {
     pub memory_room: fn() -> usize,
+    pub reclaim_memory: fn(),
     pub interrupt_pending: fn() -> bool,
 }
 
@@ -16,6 +17,14 @@ pub fn install(hooks: Hooks) {
 /// Bytes that replies may still take as PHP values.
 pub fn memory_room() -> usize {
     HOOKS.get().map_or(usize::MAX, |hooks| (hooks.memory_room)())
+}
+
+/// Has the host free what it can, and gives the room that this won.
+#[cold]
+pub fn reclaim_memory() -> usize {
+    let before = memory_room();
+    HOOKS.get().inspect(|hooks| (hooks.reclaim_memory)());
+    memory_room().saturating_sub(before)
 }
 
 /// Whether a signal handler is waiting to run.

@@ -135,7 +135,7 @@ impl Leg {
     }
 
     /// The commands pushed after this run in `db`.
-    #[inline]
+    #[inline(always)]
     pub fn select(&mut self, db: u32) {
         if self.last_db == Some(db) {
             return;
@@ -150,7 +150,7 @@ impl Leg {
     }
 
     /// Adds encoded commands, and returns the value that `sent` has once they have all left.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, wire: &[u8], replies: usize) -> usize {
         self.out.extend_from_slice(wire);
         match self.expects.last_mut() {

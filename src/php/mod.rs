@@ -24,7 +24,11 @@ pub fn module(module: ModuleBuilder) -> ModuleBuilder {
 }
 
 fn start(_kind: i32, module_number: i32) -> i32 {
-    host::install(host::Hooks { memory_room: zend::memory_room, interrupt_pending: zend::interrupt_pending });
+    host::install(host::Hooks {
+        memory_room: zend::memory_room,
+        reclaim_memory: zend::reclaim_memory,
+        interrupt_pending: zend::interrupt_pending,
+    });
     zend::register_settings(&settings::SETTINGS, module_number);
     zend::register(&stubs::all_classes(), serve);
     0

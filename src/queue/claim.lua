@@ -24,6 +24,7 @@ end
 local expired = due(redis.call('ZRANGE', KEYS[3], 0, 0, 'WITHSCORES'))
 local id = expired or due(redis.call('ZRANGE', KEYS[4], 0, 0, 'WITHSCORES'))
 if id then
+  go_on_when_full()
   local attempts, payload = read(id)
   if expired and attempts and attempts >= tonumber(ARGV[4]) then
     bury(id, 'the claim expired: the worker died or took longer than visibility_timeout')
@@ -38,7 +39,6 @@ if id then
   return job
 end
 
--- The pop goes first, so that a server which is out of memory still lets its queues drain.
 local payload = redis.call('RPOP', KEYS[2]) or redis.call('RPOP', KEYS[1])
 if not payload then
   return soonest

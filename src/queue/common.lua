@@ -6,6 +6,11 @@ local function now()
   return time.err and tonumber(ARGV[1]) or time[1] * 1000000 + time[2]
 end
 
+-- A full server refuses a script only if its first write adds data. Workers must be able to drain it.
+local function go_on_when_full()
+  redis.call('ZREM', KEYS[3], '')
+end
+
 local function whole(number)
   return string.format('%.0f', number)
 end

@@ -2,6 +2,7 @@
 if not redis.call('ZSCORE', KEYS[3], ARGV[2]) then
   return 0
 end
+go_on_when_full()
 if ARGV[3] == 'touch' then
   redis.call('ZADD', KEYS[3], whole(now() + ARGV[4]), ARGV[2])
   return 1

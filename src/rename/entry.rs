@@ -14,6 +14,7 @@ const VERSION: &str = "1";
 pub const JOURNAL: &[u8] = b"moves";
 pub const TICKETS: &[u8] = b"tickets";
 pub const PARKED: &[u8] = b"parked";
+pub const HELD: &[u8] = b"held:";
 /// Before a key's name while it changes shards, so that any client can find it.
 pub const LEAVING: &[u8] = b"leaving:";
 
@@ -41,6 +42,9 @@ pub struct Entry {
     pub purpose: Purpose,
     pub source: End,
     pub target: End,
+    /// Its writer named one shard as we do and the other not, so the other may be a server that we do not have.
+    /// Finding nothing there then proves nothing.
+    pub is_doubtful: bool,
     /// Unix milliseconds. They only choose which moves to settle: no safety rests on a clock.
     pub started: i64,
     pub deadline: i64,
@@ -61,29 +65,33 @@ impl Entry {
         }
         let count = client.topology.shards().map_or(0, |shards| shards.count());
         [count.into(), started, deadline].iter().for_each(|&number| encode::int(&mut bytes, number));
-        Ok(Self { bytes, id, purpose, source, target, started, deadline })
+        Ok(Self { bytes, id, purpose, source, target, is_doubtful: false, started, deadline })
     }
 
     /// `None` for a later version, or where this client does not have one of the move's shards.
     pub fn parse(topology: &Topology, bytes: &[u8]) -> Option<Self> {
         let [version, id, word, from, from_label, from_place, to, to_label, to_place, count, started, deadline] =
             Reply(bytes).fields();
-        let end = |key: Reply<'_>, name: Reply<'_>, position: Reply<'_>| {
+        let mut guesses = 0;
+        let mut end = |key: Reply<'_>, name: Reply<'_>, position: Reply<'_>| {
             let key = key.bytes()?.to_vec();
             let Some(shards) = topology.shards() else { return Some(End { place: slot::of_key(&key), key }) };
             let named = shards.distinct_places().into_iter().find(|&place| name.is(&label(topology, place)));
             // Another client may spell the hosts of the same list differently.
+            guesses += usize::from(named.is_none());
             let same_position = Place::try_from(position.int()?).ok().filter(|&place| place < shards.count());
             let place = named.or(same_position.filter(|_| count.int() == Some(shards.count().into())))?;
             Some(End { key, place })
         };
         version.is(VERSION).then_some(())?;
+        let (source, target) = (end(from, from_label, from_place)?, end(to, to_label, to_place)?);
         Some(Self {
             bytes: bytes.to_vec(),
             id: id.bytes()?.to_vec(),
             purpose: PURPOSES.iter().find(|(_, known)| word.is(known))?.0,
-            source: end(from, from_label, from_place)?,
-            target: end(to, to_label, to_place)?,
+            source,
+            target,
+            is_doubtful: guesses == 1,
             started: started.int()?,
             deadline: deadline.int()?,
         })
@@ -114,7 +122,7 @@ impl Entry {
     pub fn private_key(&self, topology: &Topology) -> Vec<u8> {
         match self.purpose {
             Purpose::Reshard => topology.own_key(self.source.place, &[LEAVING, &self.source.key]),
-            _ => topology.own_key(self.source.place, &[b"held:", &self.id, b":", &self.source.key]),
+            _ => topology.own_key(self.source.place, &[HELD, &self.id, b":", &self.source.key]),
         }
     }
 

@@ -1,7 +1,7 @@
 -- At the destination. KEYS: destination, tickets. ARGV: id, 'nx' or '', TTL, dump.
 local ticket = redis.call('HGET', KEYS[2], ARGV[1])
 if not ticket then
-  return {'revoked'}
+  return {'absent'}
 end
 if string.sub(ticket, 1, 1) == 'd' then
   return {'done'}

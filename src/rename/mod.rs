@@ -8,7 +8,7 @@ pub mod transfer;
 
 use std::time::Instant;
 
-pub use entry::{End, Entry, LEAVING, Purpose};
+pub use entry::{End, Entry, HELD, LEAVING, Purpose};
 pub use local::LocalRename;
 pub use recover::{recover, settle_all};
 use transfer::{Cargo, Outcome, Transfer};
@@ -22,7 +22,12 @@ pub fn rename_across(client: &Client, source: End, target: End, is_nx: bool, dea
     let purpose = if is_nx { Purpose::RenameNx } else { Purpose::Rename };
     let mut moves = [Transfer::start(Entry::new(client, purpose, source, target, deadline)?)];
     transfer::run(client, &mut moves, deadline);
-    let [Transfer { entry, result, abandoned, .. }] = moves;
+    let [Transfer { entry, result, mut abandoned, .. }] = moves;
+    // Only these two shards are known to be answering.
+    let shards = [&entry.source, &entry.target].map(|end| client.topology.name(end.place));
+    abandoned.retain(|other| {
+        [&other.source, &other.target].iter().all(|end| shards.contains(&client.topology.name(end.place)))
+    });
     if result.is_ok() {
         // What cannot be settled now stays journalled for the next move.
         transfer::run(client, &mut abandoned.into_iter().map(Transfer::settle).collect::<Vec<_>>(), deadline);
@@ -35,7 +40,7 @@ pub fn rename_across(client: &Client, source: End, target: End, is_nx: bool, dea
         Outcome::Parked(name) => {
             Err(Error::refused(format!("the key was not renamed; {}", transfer::parked_remark(&name))))
         }
-        Outcome::Restored | Outcome::Gone | Outcome::Busy(_) => {
+        Outcome::Restored | Outcome::Gone | Outcome::Busy(_) | Outcome::Foreign => {
             Err(Error::refused("the key was not renamed: the move took so long that another client undid it"))
         }
     }

@@ -109,6 +109,7 @@ pub fn settle_all(client: &Client, chosen: impl Fn(&Entry) -> bool) -> Result<Re
             Ok(Outcome::Moved) => recovery.completed += 1,
             Ok(Outcome::Restored | Outcome::Exists) => recovery.restored += 1,
             Ok(Outcome::TooLarge(size)) => failures.push(transfer::too_large(client, &transfer.entry.source.key, size)),
+            Ok(Outcome::Foreign) => recovery.foreign += 1,
             Ok(_) => {}
             Err(error) => failures.push(error),
         }

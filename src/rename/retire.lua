@@ -2,5 +2,4 @@
 if ARGV[2] and string.sub(redis.call('HGET', KEYS[2], ARGV[1]) or '', 1, 1) == ARGV[2] then
   return {'done'}
 end
-redis.call('HDEL', KEYS[2], ARGV[1])
-return {'revoked'}
+return {redis.call('HDEL', KEYS[2], ARGV[1]) == 1 and 'revoked' or 'absent'}

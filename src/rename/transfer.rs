@@ -36,6 +36,8 @@ pub enum Outcome {
     Parked(Vec<u8>),
     /// It did not land by this client's hand, and is no longer journalled.
     Gone,
+    /// It takes a client with its writer's shard list to settle it.
+    Foreign,
 }
 
 /// A value on its way through the client.
@@ -150,7 +152,10 @@ impl Transfer {
             (Stage::Fetch, b"missing") => (None, Stage::Decide),
             (Stage::Land(_) | Stage::Decide, b"done") => (Some(Outcome::Moved), Stage::Finish),
             (Stage::Land(_), b"exists") => (Some(Outcome::Exists), Stage::PutBack { retires: false }),
-            (Stage::Land(_) | Stage::Decide, b"revoked") => (None, Stage::PutBack { retires: false }),
+            (Stage::Land(_) | Stage::Decide, b"absent") | (Stage::Finish, b"gone") if self.entry.is_doubtful => {
+                (Some(Outcome::Foreign), Stage::Over)
+            }
+            (Stage::Land(_) | Stage::Decide, b"revoked" | b"absent") => (None, Stage::PutBack { retires: false }),
             (Stage::Finish, b"finished") => (None, Stage::Retire),
             (Stage::Finish, b"gone") => (Some(Outcome::MovedByAnother), Stage::Retire),
             (&Stage::PutBack { retires }, word @ (b"restored" | b"parked" | b"gone")) => {
@@ -179,11 +184,13 @@ impl Transfer {
 
     fn fail(&mut self, error: Error) -> Stage {
         // Only its own client lands a rename, so that client knows when the value cannot have landed.
-        let ran = matches!(error.kind(), Kind::OutcomeUnknown | Kind::Refused) && matches!(self.stage, Stage::Land(_));
+        let was_sent = !matches!(error.kind(), Kind::Connection | Kind::PoolExhausted);
+        let may_land = self.entry.purpose == Purpose::Reshard || (was_sent && matches!(self.stage, Stage::Land(_)));
         let (error, next) = match self.stage {
             Stage::Open => (known(&error, "both keys are as they were"), Stage::Over),
             Stage::Fetch => (error, Stage::Over),
-            Stage::Take | Stage::Land(_) if ran || self.entry.purpose == Purpose::Reshard => (error, Stage::Decide),
+            Stage::Take if !was_sent => (known(&error, "both keys are as they were"), Stage::Retire),
+            Stage::Take | Stage::Land(_) if may_land => (error, Stage::Decide),
             Stage::Take | Stage::Land(_) => (error, Stage::PutBack { retires: true }),
             Stage::Decide | Stage::PutBack { .. } => {
                 let cause = self.result.as_ref().err().unwrap_or(&error);

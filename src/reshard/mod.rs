@@ -38,7 +38,7 @@ pub fn bring(client: &Client, mut trips: Vec<Trip>, deadline: Instant) -> Result
     trips.sort();
     trips.dedup();
     for batch in still_there(client, trips, deadline)?.chunks(BATCH) {
-        let outcomes = carry(client, batch, deadline).map_err(|error| match error.kind() {
+        let outcomes = carry(client, batch, &|| deadline).map_err(|error| match error.kind() {
             Kind::OutcomeUnknown => transfer::known(&error, "the command was not sent"),
             _ => error,
         })?;
@@ -67,23 +67,24 @@ fn still_there(client: &Client, trips: Vec<Trip>, deadline: Instant) -> Result<V
 }
 
 /// One outcome for each trip: moved, missing, in both places, parked or too large.
-fn carry(client: &Client, trips: &[Trip], deadline: Instant) -> Result<Vec<Outcome>> {
+fn carry(client: &Client, trips: &[Trip], deadline: &dyn Fn() -> Instant) -> Result<Vec<Outcome>> {
     let start = |trip: &Trip| {
         let [source, target] = [trip.from, trip.to].map(|place| End { key: trip.key.clone(), place });
-        Entry::new(client, Purpose::Reshard, source, target, deadline).map(Transfer::start)
+        Entry::new(client, Purpose::Reshard, source, target, deadline()).map(Transfer::start)
     };
     let mut transfers = trips.iter().map(start).collect::<Result<Vec<_>>>()?;
     let mut open: Vec<usize> = (0..trips.len()).collect();
     let mut outcomes = vec![Outcome::Gone; trips.len()];
     for _ in 0..MOST_TRIES {
-        transfer::run(client, &mut transfers, deadline);
+        transfer::run(client, &mut transfers, deadline());
         let is_alone = transfers.len() == 1;
         for (index, transfer) in std::mem::take(&mut open).into_iter().zip(std::mem::take(&mut transfers)) {
             let trip = &trips[index];
+            let foreign =
+                || Error::refused(format!("{} is being moved by a client with another shard list", quoted(&trip.key)));
             let next = match transfer.result? {
-                Outcome::Busy(entry) => Transfer::settle(Entry::parse(&client.topology, &entry).ok_or_else(|| {
-                    Error::refused(format!("{} is being moved by a client with another shard list", quoted(&trip.key)))
-                })?),
+                Outcome::Busy(entry) => Transfer::settle(Entry::parse(&client.topology, &entry).ok_or_else(foreign)?),
+                Outcome::Foreign => return Err(foreign()),
                 Outcome::Restored | Outcome::Gone => start(trip)?,
                 // It had only its share of the limit.
                 Outcome::TooLarge(_) if !is_alone => {

@@ -7,7 +7,7 @@ use crate::client::{Calls, Client};
 use crate::error::{Error, Result};
 use crate::placement::Key;
 use crate::rename::transfer::Outcome;
-use crate::rename::{Purpose, settle_all};
+use crate::rename::{HELD, LEAVING, Purpose, settle_all};
 use crate::resp::Reply;
 use crate::topology::{OWN_KEYS, Place, Shards, queue_of_own_key};
 use crate::value::Value;
@@ -97,7 +97,7 @@ impl Rebalancer<'_> {
             progress = Progress { pass, moved: progress.moved, by_route: progress.by_route, ..Progress::default() };
             let mut met = 0;
             if !self.is_dry_run {
-                let recovery = settle_all(client, |entry| entry.purpose == Purpose::Reshard)?;
+                let recovery = settle_all(client, |entry| entry.purpose == Purpose::Reshard || entry.is_overdue())?;
                 progress.moved += recovery.completed;
                 recovery.parked.iter().for_each(|name| progress.conflicts.add(name));
             }
@@ -125,9 +125,12 @@ impl Rebalancer<'_> {
             let mut trips = Vec::new();
             for key in keys.strings() {
                 progress.scanned += 1;
-                met += usize::from(
-                    key.strip_prefix(OWN_KEYS.as_bytes()).is_some_and(|own| own.starts_with(super::LEAVING)),
-                );
+                let own = key.strip_prefix(OWN_KEYS.as_bytes()).unwrap_or_default();
+                met += usize::from(own.starts_with(LEAVING));
+                // A rename is carrying it, and this shard may be about to be switched off.
+                if own.starts_with(HELD) {
+                    progress.skipped.add(key);
+                }
                 trips.extend(self.trip(shards, place, key, &mut progress.skipped)?);
             }
             for batch in trips.chunks(BATCH) {
@@ -169,8 +172,11 @@ impl Rebalancer<'_> {
 
     fn move_batch(&self, trips: &[Trip], progress: &mut Progress) -> Result<usize> {
         let client = self.client;
-        let outcomes =
-            if self.is_dry_run { vec![Outcome::Moved; trips.len()] } else { carry(client, trips, client.deadline())? };
+        let outcomes = if self.is_dry_run {
+            vec![Outcome::Moved; trips.len()]
+        } else {
+            carry(client, trips, &|| client.deadline())?
+        };
         let (mut met, mut doubles) = (0, Vec::new());
         for (trip, outcome) in trips.iter().zip(outcomes) {
             match outcome {

@@ -1,6 +1,6 @@
 //! Writes commands, and the replies that are merged from several shards.
 
-#[inline]
+#[inline(always)]
 fn line(out: &mut Vec<u8>, marker: u8, text: &[u8]) {
     out.reserve(text.len() + 3);
     out.push(marker);
@@ -8,7 +8,7 @@ fn line(out: &mut Vec<u8>, marker: u8, text: &[u8]) {
     out.extend_from_slice(b"\r\n");
 }
 
-#[inline]
+#[inline(always)]
 fn length(out: &mut Vec<u8>, marker: u8, length: usize) {
     match u8::try_from(length) {
         Ok(small @ 0..10) => out.extend_from_slice(&[marker, b'0' + small, b'\r', b'\n']),
@@ -17,7 +17,7 @@ fn length(out: &mut Vec<u8>, marker: u8, length: usize) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn array(out: &mut Vec<u8>, count: usize) {
     length(out, b'*', count);
 }
@@ -31,12 +31,12 @@ pub fn error(out: &mut Vec<u8>, text: &[u8]) {
     line(out, b'-', text);
 }
 
-#[inline]
+#[inline(always)]
 pub fn bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     prefixed_bulk(out, b"", bytes);
 }
 
-#[inline]
+#[inline(always)]
 pub fn prefixed_bulk(out: &mut Vec<u8>, prefix: &[u8], bytes: &[u8]) {
     // One reservation, or the line end after a large value would double the buffer.
     out.reserve(prefix.len() + bytes.len() + 26);

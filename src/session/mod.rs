@@ -10,6 +10,7 @@ mod results;
 mod run;
 mod scan;
 mod subscription;
+mod watch;
 
 use std::cell::{Cell, RefCell};
 use std::mem;
@@ -22,14 +23,19 @@ pub use results::{Judged, Results, Transaction};
 pub use scan::{Cursor, KeyWalk};
 pub use subscription::{Listener, Message};
 
-use crate::client::{Client, Conditions, Parcel, Replies};
+use watch::Watch;
+
+use crate::client::Client;
 use crate::command::{Command, Encoded, Request};
 use crate::error::{Error, Result};
-use crate::net::{Claim, Pin};
+use crate::net::host;
 use crate::placement::Key;
-use crate::resp::encode;
+use crate::system::keep_heap_between_calls;
 use crate::topology::Place;
 use crate::value::Value;
+
+/// What an element of a PHP list takes.
+const RESULT_BYTES: usize = if cfg!(php82) { 16 } else { 32 };
 
 /// The discriminants are phpredis's constants.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,34 +62,33 @@ struct Batch {
     transactions: Vec<Range<usize>>,
 }
 
-struct Watch {
-    pin: Pin,
-    place: Place,
-    /// A watched key, for messages and for telling shards apart behind a proxy.
-    key: Vec<u8>,
-}
-
 #[derive(Default)]
 struct State {
     batch: Batch,
     in_pipeline: bool,
     /// Where the open transaction starts in the batch.
     multi_start: Option<usize>,
-    watch: Option<Watch>,
 }
 
 pub struct Session {
     pub client: Rc<Client>,
     pub binding: Option<Binding>,
     state: RefCell<State>,
+    watches: Rc<RefCell<Vec<Watch>>>,
     /// The shard that `id()` counts on.
     current: Cell<Option<Place>>,
     subscription: RefCell<Option<subscription::Subscription>>,
 }
 
 impl Session {
-    pub fn new(client: Rc<Client>, binding: Option<Binding>) -> Self {
-        Self { client, binding, state: RefCell::default(), current: Cell::default(), subscription: RefCell::default() }
+    pub fn new(client: Rc<Client>) -> Self {
+        let (state, watches, current, subscription) = Default::default();
+        Self { client, binding: None, state, watches, current, subscription }
+    }
+
+    /// The session of one of this object's nodes.
+    pub fn bound(&self, binding: Binding) -> Self {
+        Self { binding: Some(binding), watches: Rc::clone(&self.watches), ..Self::new(Rc::clone(&self.client)) }
     }
 
     pub fn shard_of(&self, name: &[u8]) -> Place {
@@ -129,6 +134,10 @@ impl Session {
         }
     }
 
+    fn require_transactions(&self) -> Result<()> {
+        if self.client.options().proxy { Err(Error::refused("a proxy passes no transactions")) } else { Ok(()) }
+    }
+
     #[inline]
     pub fn queue(&self, command: &'static Command, arguments: &[Value<'_>]) -> Result<()> {
         self.encode(&mut self.state.borrow_mut().batch, command, arguments)
@@ -139,7 +148,7 @@ impl Session {
     pub fn call(&self, command: &'static Command, arguments: &[Value<'_>]) -> Result<Results> {
         let mut batch = Batch::default();
         self.encode(&mut batch, command, arguments)?;
-        self.run(batch, None, true)
+        self.run(batch, true)
     }
 
     #[inline]
@@ -153,12 +162,17 @@ impl Session {
     pub fn begin(&self, mode: Mode) -> Result<()> {
         let mut state = self.state.borrow_mut();
         match mode {
-            Mode::Multi if self.client.options().proxy => return Err(Error::refused("a proxy passes no transactions")),
-            Mode::Multi => state.multi_start = state.multi_start.or(Some(state.batch.requests.len())),
+            Mode::Multi => {
+                self.require_transactions()?;
+                state.multi_start = state.multi_start.or(Some(state.batch.requests.len()));
+            }
             Mode::Pipeline if state.multi_start.is_some() => {
                 return Err(Error::refused("pipeline() cannot begin inside multi(): call pipeline() first"));
             }
-            Mode::Pipeline => state.in_pipeline = true,
+            Mode::Pipeline => {
+                keep_heap_between_calls();
+                state.in_pipeline = true;
+            }
             Mode::Atomic => {}
         }
         Ok(())
@@ -176,9 +190,12 @@ impl Session {
         }
         state.in_pipeline = false;
         let batch = mem::take(&mut state.batch);
-        let watch = state.watch.take_if(|_| !batch.transactions.is_empty());
         drop(state);
-        self.run(batch, watch, false).map(Some)
+        // The array of results must fit too, and once the commands have run it is too late to say so.
+        if batch.requests.len().next_power_of_two() > host::memory_room() / RESULT_BYTES {
+            return Err(Error::refused("the results would not fit in what is left of memory_limit; nothing was sent"));
+        }
+        self.run(batch, false).map(Some)
     }
 
     /// False if there was nothing to discard.
@@ -193,52 +210,10 @@ impl Session {
         mode != Mode::Atomic
     }
 
-    pub fn watch(&self, arguments: &[Value<'_>]) -> Result<()> {
-        self.require_atomic("watch")?;
-        if self.client.options().proxy {
-            return Err(Error::refused("a proxy passes no transactions"));
-        }
-        let mut batch = Batch::default();
-        self.encode(&mut batch, &crate::command::WATCH, arguments)?;
-        let key = batch.encoded.keys(&batch.requests[0]).next().map(|key| key.full.to_vec());
-        let (key, deadline) =
-            (key.ok_or_else(|| Error::value("watch(): give at least one key"))?, self.client.deadline());
-        let mut state = self.state.borrow_mut();
-        let earlier = state.watch.as_ref().map(|watch| (watch.place, &watch.key[..]));
-        let place = self.common_place("watch()", earlier, batch.encoded.keys(&batch.requests[0]))?.unwrap_or_default();
-        self.bring_keys(&batch, deadline)?;
-        let fresh = Pin::unique();
-        let claim = state.watch.as_ref().map_or(Claim::Pin(fresh.id()), |watch| Claim::Pinned(watch.pin.id()));
-        let parcel = Parcel { wire: batch.requests[0].wire.clone(), place, replies: 1, is_read: true };
-        let mut replies = Replies::default();
-        self.client.send(
-            &batch.encoded.bytes,
-            &[parcel],
-            Conditions { claim, ..Conditions::until(deadline) },
-            &mut replies,
-        );
-        self.client.checked(place, replies.get(0))?;
-        state.watch.get_or_insert(Watch { pin: fresh, place, key });
-        Ok(())
-    }
-
-    /// Cannot fail: where UNWATCH does, the socket is closed, which ends the watch as well.
-    pub fn unwatch(&self) {
-        let Some(watch) = self.state.borrow_mut().watch.take() else { return };
-        let wire = encode::packed(&[b"UNWATCH"]);
-        let parcel = Parcel { wire: 0..wire.len(), place: watch.place, replies: 1, is_read: true };
-        let conditions =
-            Conditions { claim: Claim::Pinned(watch.pin.id()), ..Conditions::until(self.client.deadline()) };
-        let mut replies = Replies::default();
-        self.client.send(&wire, &[parcel], conditions, &mut replies);
-        if replies.get(0).is_ok_and(|reply| reply.is("OK")) {
-            watch.pin.lift();
-        }
-    }
-
     /// Forgets a pipeline, transaction, watch or subscription.
     pub fn reset(&self) {
         self.state.take();
+        self.watches.take();
         self.subscription.take();
     }
 }

@@ -183,16 +183,22 @@ impl Session {
             return Ok(());
         }
         let Some(shards) = self.client.topology.shards() else { return Ok(()) };
-        let trip = |key: Key<'_>| {
+        let trips = |key: Key<'_>| {
             let to = self.place_of(key);
-            let own_origin = || shards.previous_place(key).filter(|_| shards.place(key) == to);
-            let from = self.binding.and_then(|binding| binding.origin).or_else(own_origin)?;
-            (from != to && !key.bare().starts_with(ID_KEYS)).then(|| Trip { key: key.full.to_vec(), from, to })
+            let own_origin = shards.previous_place(key).filter(|_| shards.place(key) == to);
+            let origins = [own_origin, self.binding.and_then(|binding| binding.origin)];
+            origins.map(|from| {
+                from.filter(|&from| from != to && !key.bare().starts_with(ID_KEYS)).map(|from| Trip {
+                    key: key.full.to_vec(),
+                    from,
+                    to,
+                })
+            })
         };
         let requests = batch.requests.iter().filter(|request| request.names_keys());
         reshard::bring(
             &self.client,
-            requests.flat_map(|request| batch.encoded.keys(request)).filter_map(trip).collect(),
+            requests.flat_map(|request| batch.encoded.keys(request)).flat_map(trips).flatten().collect(),
             deadline,
         )
     }

@@ -48,7 +48,7 @@ pub fn is_soft(line: &[u8]) -> bool {
 }
 
 impl Results {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(batch: Batch) -> Self {
         let answers = SmallVec::with_capacity(batch.requests.len());
         Self {
@@ -67,7 +67,7 @@ impl Results {
             .is_none_or(|answer| answer.result.as_ref().is_ok_and(|&span| self.replies.at(span).is_nil()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn judge(&self, session: &Session, index: usize) -> Result<Judged<'_>> {
         self.judge_answer(session, &self.answers[index], Some(&self.requests[index]))
     }
@@ -77,7 +77,7 @@ impl Results {
         transaction.failure.as_ref().map(|answer| self.judge_answer(session, answer, None)).transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     fn judge_answer(&self, session: &Session, answer: &Answer, request: Option<&Request>) -> Result<Judged<'_>> {
         let reply = self.replies.at(answer.result.clone()?);
         let Some(line) = reply.error() else { return Ok(Judged::Reply(reply)) };

@@ -9,11 +9,11 @@ use smallvec::SmallVec;
 use super::merge::merge;
 use super::plan::{Part, Target};
 use super::results::{Answer, Results, Transaction, is_soft};
-use super::{Batch, Session, Watch};
+use super::{Batch, Session};
 use crate::client::{Conditions, Parcel, Replies, Span};
 use crate::command::{Merge, Move, Routing, Shape};
 use crate::error::{Error, Kind, Result};
-use crate::net::Claim;
+use crate::net::{Claim, Pin};
 use crate::rename::{End, LocalRename, copy_across, rename_across};
 use crate::resp::{Item, encode};
 use crate::topology::Place;
@@ -21,7 +21,7 @@ use crate::topology::Place;
 /// A request or a transaction, and where it goes.
 enum Step {
     Request(usize, Target),
-    Transaction(Range<usize>, Place),
+    Transaction(Range<usize>, Place, Option<Pin>),
 }
 
 struct Run<'a> {
@@ -38,16 +38,16 @@ struct Run<'a> {
 
 impl Session {
     #[inline]
-    pub(super) fn run(&self, batch: Batch, watch: Option<Watch>, is_direct: bool) -> Result<Results> {
+    pub(super) fn run(&self, batch: Batch, is_direct: bool) -> Result<Results> {
         let deadline = self.client.deadline();
         let mut steps: SmallVec<[Step; 1]> = SmallVec::with_capacity(batch.requests.len());
         let (mut transactions, mut next) = (batch.transactions.iter().peekable(), 0);
-        let mut unused_watch = watch.as_ref();
         while next < batch.requests.len() || transactions.peek().is_some() {
             if let Some(range) = transactions.next_if(|range| range.start == next) {
-                let place =
-                    self.place_of_transaction(&batch.encoded, &batch.requests[range.clone()], unused_watch.take())?;
-                steps.push(Step::Transaction(range.clone(), place));
+                let own = self.take_own_watch();
+                let place = self.place_of_transaction(&batch.encoded, &batch.requests[range.clone()], own.as_ref())?;
+                let watch = own.or_else(|| self.take_watch_at(place));
+                steps.push(Step::Transaction(range.clone(), place, watch.map(|watch| watch.pin)));
                 next = range.end;
             } else {
                 steps.push(Step::Request(next, self.target(&batch.encoded, &batch.requests[next], deadline)?));
@@ -62,21 +62,21 @@ impl Session {
             deadline,
             is_direct,
             extra: Vec::new(),
-            parcels: SmallVec::new(),
+            parcels: SmallVec::with_capacity(steps.len()),
             personalizes: false,
         };
-        run.steps(&steps, watch);
+        run.steps(&steps);
         Ok(run.results)
     }
 }
 
 impl Run<'_> {
     #[inline]
-    fn steps(&mut self, steps: &[Step], mut watch: Option<Watch>) {
+    fn steps(&mut self, steps: &[Step]) {
         let mut first = 0;
         for (position, step) in steps.iter().enumerate() {
             let runs_alone = match step {
-                Step::Transaction(..) => watch.is_some(),
+                Step::Transaction(.., pin) => pin.is_some(),
                 Step::Request(index, target) => {
                     matches!(target, Target::Across(..))
                         || (self.results.requests[*index].wait.is_some() && matches!(target, Target::One(_)))
@@ -84,7 +84,7 @@ impl Run<'_> {
             };
             if runs_alone {
                 self.send(&steps[first..position], Claim::Any);
-                self.alone(step, &mut watch);
+                self.alone(step);
                 first = position + 1;
             } else {
                 self.load(step);
@@ -93,15 +93,14 @@ impl Run<'_> {
         self.send(&steps[first..], Claim::Any);
     }
 
-    fn alone(&mut self, step: &Step, watch: &mut Option<Watch>) {
+    fn alone(&mut self, step: &Step) {
         match *step {
-            Step::Transaction(..) => {
-                let Some(watch) = watch.take() else { return };
+            Step::Transaction(.., Some(ref pin)) => {
                 self.load(step);
-                self.send(std::slice::from_ref(step), Claim::Pinned(watch.pin.id()));
+                self.send(std::slice::from_ref(step), Claim::Pinned(pin.id()));
                 // Only an EXEC that was understood is sure to have ended the watch.
                 if self.results.transactions.last().is_some_and(|done| self.results.reached_exec(done)) {
-                    watch.pin.lift();
+                    pin.lift();
                 }
             }
             Step::Request(index, Target::Across(kind, from, to)) => {
@@ -115,7 +114,7 @@ impl Run<'_> {
                 let result = reply.map(|bytes| self.results.replies.keep(bytes));
                 self.results.answers.push(Answer { place, result });
             }
-            Step::Request(..) => {}
+            _ => {}
         }
     }
 
@@ -141,8 +140,22 @@ impl Run<'_> {
     }
 
     /// Adds the step's parcels.
-    #[inline]
+    #[inline(always)]
     fn load(&mut self, step: &Step) {
+        match *step {
+            Step::Request(index, Target::One(place)) if !self.is_move(index) => {
+                self.add(self.results.requests[index].wire.clone(), place, index)
+            }
+            _ => self.load_rewritten(step),
+        }
+    }
+
+    #[inline(always)]
+    fn is_move(&self, index: usize) -> bool {
+        matches!(self.results.requests[index].routing, Routing::Move(_))
+    }
+
+    fn load_rewritten(&mut self, step: &Step) {
         match step {
             Step::Request(index, Target::One(place)) => {
                 let wire = self.wire(*index, *place);
@@ -153,7 +166,7 @@ impl Run<'_> {
                 .zip(self.part_wires(*index, parts))
                 .for_each(|(part, wire)| self.add(wire, part.place, *index)),
             Step::Request(..) => {}
-            Step::Transaction(range, place) => {
+            Step::Transaction(range, place, _) => {
                 let mut whole = encode::packed(&[b"MULTI"]);
                 let mut replies = 2;
                 for index in range.clone() {
@@ -175,7 +188,7 @@ impl Run<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, wire: Range<usize>, place: Place, index: usize) {
         let request = &self.results.requests[index];
         self.personalizes |= request.personalizes;
@@ -201,7 +214,6 @@ impl Run<'_> {
     }
 
     /// The request's own bytes, unless it is a rename that must go by script.
-    #[inline]
     fn wire(&mut self, index: usize, place: Place) -> Range<usize> {
         let (encoded, request) = (&self.results.encoded, &self.results.requests[index]);
         let Some(rename) = self.local_rename(index, place) else { return request.wire.clone() };
@@ -254,7 +266,10 @@ impl Run<'_> {
         let mut next = || sent.next().unwrap_or_else(|| Err(Error::refused("the command was not sent")));
         for step in steps {
             match step {
-                Step::Request(index, Target::One(place)) => self.answer(*index, *place, next()),
+                &Step::Request(index, Target::One(place)) if self.is_move(index) => {
+                    self.answer_move(index, place, next())
+                }
+                &Step::Request(_, Target::One(place)) => self.results.answers.push(Answer { place, result: next() }),
                 Step::Request(index, Target::Many(how, parts)) => {
                     let spans: Vec<_> = parts.iter().map(|_| next()).collect();
                     let is_read = self.results.requests[*index].is_read;
@@ -266,13 +281,12 @@ impl Run<'_> {
                     self.results.answers.push(Answer { place: parts.first().map_or(0, |part| part.place), result });
                 }
                 Step::Request(index, _) => self.answer_unsent(*index),
-                Step::Transaction(range, place) => self.answer_transaction(range.clone(), *place, next()),
+                Step::Transaction(range, place, _) => self.answer_transaction(range.clone(), *place, next()),
             }
         }
     }
 
-    #[inline]
-    fn answer(&mut self, index: usize, place: Place, result: Result<Span>) {
+    fn answer_move(&mut self, index: usize, place: Place, result: Result<Span>) {
         if let (Some(rename), Ok(span)) = (self.local_rename(index, place), &result) {
             let was_native = !matches!(rename.needs_script(), Ok(Some(true)));
             if was_native && rename.learn(self.results.replies.at(*span)).unwrap_or(false) && self.is_direct {

@@ -39,12 +39,8 @@ impl Session {
             let mut batch = Batch::default();
             self.encode(&mut batch, command, arguments)?;
             let results = match at {
-                0 => Session::new(
-                    Rc::clone(&self.client),
-                    Some(super::Binding { place: places[position as usize], origin: None }),
-                )
-                .run(batch, None, true)?,
-                _ => self.run(batch, None, true)?,
+                0 => self.bound(super::Binding { place: places[position as usize], origin: None }).run(batch, true)?,
+                _ => self.run(batch, true)?,
             };
             let Judged::Reply(reply) = results.judge(self, 0)? else { return Ok((0, results)) };
             let [next, elements] = reply.fields();

@@ -119,8 +119,14 @@ impl Cluster {
         let code = words.next()?;
         match code {
             "MOVED" | "ASK" => {}
-            "TRYAGAIN" => return Some(Redirect::Later),
-            "CLUSTERDOWN" => {
+            // By the server's own words, since a script may return these codes after it has written.
+            "TRYAGAIN" if line.starts_with(b"TRYAGAIN Multiple keys request") => return Some(Redirect::Later),
+            "CLUSTERDOWN"
+                if matches!(
+                    (words.next(), words.next()),
+                    (Some("The"), Some("cluster")) | (Some("Hash"), Some("slot"))
+                ) =>
+            {
                 self.doubt(sender);
                 return Some(Redirect::Later);
             }

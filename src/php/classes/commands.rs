@@ -109,7 +109,7 @@ fn multi(call: &Call<'_>) -> Result<Zval> {
 
 fn exec(call: &Call<'_>) -> Result<Zval> {
     let handle = call.state::<Handle>()?;
-    let (session, mode) = (&*handle.session, handle.session.mode());
+    let (session, mode) = (&handle.session, handle.session.mode());
     if mode == Mode::Atomic {
         return Ok(zend::boolean(false));
     }
@@ -167,15 +167,20 @@ impl Gathering<'_> {
 
     #[inline]
     fn request(&mut self, index: usize) -> Result<Zval> {
-        match self.results.judge(self.session, index) {
-            Ok(Judged::Reply(reply)) => decode(&self.decoder, self.results, index, reply),
-            Ok(refusal) => refused(refusal),
-            Err(error) => self.failure(error),
-        }
+        let value = self.results.judge(self.session, index).and_then(|judged| match judged {
+            Judged::Reply(reply) => decode(&self.decoder, self.results, index, reply),
+            refusal => refused(refusal),
+        });
+        value.or_else(|error| self.failure(error))
     }
 
     #[cold]
     fn failure(&mut self, error: Error) -> Result<Zval> {
+        // An error handler or a `__wakeup` that throws must not cost the other commands their results.
+        if let Some(thrown) = zend::catch() {
+            self.failures.push(Error::refused("userland code threw while a result was read; see getResults()"));
+            return Ok(thrown);
+        }
         if let Some(object) = self.objects.get(error.message()) {
             return Ok(object.shallow_clone());
         }
@@ -228,7 +233,7 @@ struct Callback<'a>(&'a Call<'a>);
 impl Listener for Callback<'_> {
     fn receive(&self, message: &Message<'_>) -> Result<()> {
         let texts = message.pattern.into_iter().chain([message.channel, message.payload]).map(zend::string);
-        zend::call(&self.0.arguments()[1], &mut [self.0.this()].into_iter().chain(texts).collect::<Vec<_>>()).map(drop)
+        zend::call_for_effect(&self.0.arguments()[1], &mut [self.0.this()].into_iter().chain(texts).collect::<Vec<_>>())
     }
 
     fn run_signal_handlers(&self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `scanAll()` and its iterator.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use super::prelude::*;
 use crate::session::KeyWalk;
@@ -36,7 +37,7 @@ fn scan_all(call: &Call<'_>) -> Result<Zval> {
     let (values, handle) = (plain(call)?, call.state::<Handle>()?);
     let count = if values[1].is_null() { 1000 } else { about("count", values[1].int_between(1, i64::MAX))? };
     let pattern = Some(values[0].bytes()).filter(|pattern| !pattern.is_empty());
-    zend::new_object(&KEY_ITERATOR, RefCell::new(KeyWalk::new(&handle.session, pattern, count)))
+    zend::new_object(&KEY_ITERATOR, Rc::new(RefCell::new(KeyWalk::new(&handle.session, pattern, count))))
 }
 
 fn walk(call: &Call<'_>, step: fn(&mut KeyWalk) -> Result<Value<'static>>) -> Result<Zval> {

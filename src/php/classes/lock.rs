@@ -1,5 +1,7 @@
 //! `RedLock`.
 
+use std::rc::Rc;
+
 use super::prelude::*;
 use super::shard::ADDRESSES;
 use crate::lock::{Lock, Locker};
@@ -17,7 +19,8 @@ macro_rules! lock_type {
 
 const CONSTRUCT: &[Param] = &[
     array("servers").documented(ADDRESSES).secret(),
-    int("retryDelay").or("200"),
+    // Secret, for callers who put the options here, where `RedisShard` has them.
+    int("retryDelay").or("200").secret(),
     int("retryCount").or("3"),
     array("options").or("[]").secret().documented(
         "array{timeout?: float|string, fencing?: bool|string, auth?: string|array{string, string}|null, \
@@ -40,7 +43,7 @@ const METHODS: &[Method] = &[
 
 fn construct(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
-    call.set_state(Locker::new(&values[0], &values[1], &values[2], &values[3])?);
+    call.set_state(Rc::new(Locker::new(&values[0], &values[1], &values[2], &values[3], zend::run_interrupts)?));
     Ok(zend::null())
 }
 

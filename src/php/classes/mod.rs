@@ -25,23 +25,22 @@ const NO_CONSTRUCTOR: Method = Method {
 
 /// The state of a `RedisShard` or a `Node`.
 struct Handle {
-    session: Rc<Session>,
+    session: Session,
     /// Kept, so that `redis($key)->multi()` and a later `redis($key)->exec()` are one transaction.
-    nodes: RefCell<HashMap<Binding, Rc<Session>>>,
+    nodes: RefCell<HashMap<Binding, Rc<Handle>>>,
 }
 
 impl Handle {
-    fn new(session: Rc<Session>) -> Self {
-        Self { session, nodes: RefCell::default() }
+    fn new(session: Session) -> Rc<Self> {
+        Rc::new(Self { session, nodes: RefCell::default() })
     }
 
-    fn unbound(client: Client) -> Self {
-        Self::new(Rc::new(Session::new(Rc::new(client), None)))
+    fn unbound(client: Client) -> Rc<Self> {
+        Self::new(Session::new(Rc::new(client)))
     }
 
-    fn node(&self, binding: Binding) -> Self {
-        let create = || Rc::new(Session::new(Rc::clone(&self.session.client), Some(binding)));
-        Self::new(Rc::clone(self.nodes.borrow_mut().entry(binding).or_insert_with(create)))
+    fn node(&self, binding: Binding) -> Rc<Self> {
+        Rc::clone(self.nodes.borrow_mut().entry(binding).or_insert_with(|| Self::new(self.session.bound(binding))))
     }
 }
 

@@ -131,7 +131,7 @@ fn clear_last_error(call: &Call<'_>) -> Result<Zval> {
 fn close(call: &Call<'_>) -> Result<Zval> {
     let handle = call.state::<Handle>()?;
     handle.session.reset();
-    handle.nodes.borrow().values().for_each(|node| node.reset());
+    handle.nodes.borrow().values().for_each(|node| node.session.reset());
     handle.session.client.shared.owner.close();
     Ok(zend::boolean(true))
 }

@@ -94,7 +94,7 @@ fn queue(call: &Call<'_>) -> Result<Rc<Queue>> {
 
 fn open(call: &Call<'_>) -> Result<Zval> {
     let (values, handle) = (plain(call)?, call.state::<Handle>()?);
-    zend::new_object(&QUEUE, Queue::new(Rc::clone(&handle.session.client), values[0].bytes(), &values[1])?)
+    zend::new_object(&QUEUE, Rc::new(Queue::new(Rc::clone(&handle.session.client), values[0].bytes(), &values[1])?))
 }
 
 fn seconds(name: &str, value: &Value<'_>) -> Result<Option<Duration>> {
@@ -114,7 +114,7 @@ fn push(call: &Call<'_>) -> Result<Zval> {
 
 fn job_object(queue: &Rc<Queue>, job: Job) -> Result<Zval> {
     let attempts = job.claim.attempts;
-    let object = zend::new_object(&JOB, Claimed { queue: Rc::clone(queue), claim: job.claim })?;
+    let object = zend::new_object(&JOB, Rc::new(Claimed { queue: Rc::clone(queue), claim: job.claim }))?;
     zend::set_property(&object, None, "payload", zend::string(&job.payload));
     zend::set_property(&object, None, "attempts", zend::int(attempts));
     Ok(object)
@@ -185,7 +185,7 @@ impl Handlers<'_> {
             ));
             return Ok(());
         }
-        zend::call(&self.on_error, &mut exception_and_job).map(drop)
+        zend::call_for_effect(&self.on_error, &mut exception_and_job)
     }
 }
 
@@ -198,7 +198,7 @@ fn describe(exception: &Zval) -> Result<Vec<u8>> {
 impl Worker for Handlers<'_> {
     fn handle(&self, job: Job) -> Result<Option<Vec<u8>>> {
         let job = job_object(&self.queue, job)?;
-        let Err(error) = zend::call(self.handler, &mut [job.shallow_clone()]) else { return Ok(None) };
+        let Err(error) = zend::call_for_effect(self.handler, &mut [job.shallow_clone()]) else { return Ok(None) };
         let exception = zend::catch().ok_or(error)?;
         let why = describe(&exception)?;
         self.thrown.set([exception, job]);

@@ -104,6 +104,9 @@ fn cluster(call: &Call<'_>) -> Result<Zval> {
 fn reinit(call: &Call<'_>) -> Result<Zval> {
     let (values, old) = (plain(call)?, call.state::<Handle>()?);
     old.session.require_atomic("reinit")?;
+    if old.session.is_watching() {
+        return Err(Error::refused("reinit() would end a watch(): call unwatch() first"));
+    }
     let build = if old.session.client.topology.shards().is_some() { Client::for_shards } else { Client::for_cluster };
     call.set_state(Handle::unbound(build(&values[0], Rc::clone(&old.session.client.shared))?));
     old.session.reset();
@@ -151,7 +154,7 @@ fn rebalance(call: &Call<'_>) -> Result<Zval> {
     session.require_atomic("rebalance")?;
     let callback = |position: usize| call.arguments().get(position).filter(|given| !given.is_null());
     let on_progress = |progress: &Progress| {
-        callback(0).map(|callback| zend::call(callback, &mut [to_zval(&progress.counts())])).transpose()?;
+        callback(0).map(|callback| zend::call_for_effect(callback, &mut [to_zval(&progress.counts())])).transpose()?;
         zend::run_signal_handlers()
     };
     let placed_by = |key: &[u8]| {

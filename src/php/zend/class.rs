@@ -134,8 +134,25 @@ pub fn register(classes: &[&'static Class], serve: Serve) {
         // SAFETY: all zeros is the entry that ends the table.
         functions.push(unsafe { std::mem::zeroed() });
         class.entry.0.store(register_class(class, functions.leak()), Ordering::Relaxed);
+        #[cfg(php82)]
+        (class.methods)().iter().for_each(|method| mark_secrets(class, method));
     }
     METHODS.get_or_init(|| (all, serve));
+}
+
+/// `#[SensitiveParameter]`, for the traces that are taken before we can hide anything.
+#[cfg(php82)]
+fn mark_secrets(class: &Class, method: &Method) {
+    const PERSISTENT: u32 = 1;
+    for (number, _) in (1..).zip(method.params).filter(|(_, param)| param.is_secret) {
+        // SAFETY: this runs at module start-up, just after the class was registered with this method.
+        unsafe {
+            let table = &raw const (*class.entry.get()).function_table;
+            let function = api::zend_hash_str_find_ptr_lc(table, method.name.as_ptr().cast(), method.name.len());
+            let attributes = &raw mut (*function.cast::<api::zend_function>()).common.attributes;
+            api::zend_add_attribute(attributes, interned("SensitiveParameter"), 0, PERSISTENT, number, 0);
+        }
+    }
 }
 
 fn interned(name: &str) -> *mut api::zend_string {

@@ -72,6 +72,12 @@ pub fn call(callable: &Zval, arguments: &mut [Zval]) -> Result<Zval> {
     Ok(if result.is_reference() { result.dereference().shallow_clone() } else { result })
 }
 
+/// The result's destructor counts as part of the call.
+pub fn call_for_effect(callable: &Zval, arguments: &mut [Zval]) -> Result<()> {
+    let result = call(callable, arguments)?;
+    guarded(|| drop(result))
+}
+
 fn find_function(name: &str) -> *mut api::zend_function {
     // SAFETY: the engine reads exactly the name's bytes.
     unsafe { api::zend_fetch_function_str(name.as_ptr().cast(), name.len()) }
@@ -110,7 +116,9 @@ pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
         executor_globals.error_reporting &= !HIDDEN;
         executor_globals.user_error_handler_error_reporting &= !HIDDEN;
         let result = work();
-        (executor_globals.error_reporting, executor_globals.user_error_handler_error_reporting) = shown;
+        // Only our own bits, since Fibers may end their calls in any order.
+        executor_globals.error_reporting |= shown.0 & HIDDEN;
+        executor_globals.user_error_handler_error_reporting |= shown.1 & HIDDEN;
         result
     }
 }
@@ -136,8 +144,8 @@ pub fn interrupt_pending() -> bool {
     unsafe { (&raw const executor_globals.vm_interrupt).cast::<bool>().read_volatile() }
 }
 
-/// Does what the engine does between two statements, and dispatches for programs without async signals.
-pub fn run_signal_handlers() -> Result<()> {
+/// Does what the engine does between two statements, such as running async signal handlers.
+pub fn run_interrupts() -> Result<()> {
     if interrupt_pending() {
         // SAFETY: these are the steps of the engine's own interrupt handler, on flags of one byte.
         guarded(|| unsafe {
@@ -150,6 +158,12 @@ pub fn run_signal_handlers() -> Result<()> {
             }
         })?;
     }
+    Ok(())
+}
+
+/// Also those of a program without async signals, which cannot dispatch while a native loop runs.
+pub fn run_signal_handlers() -> Result<()> {
+    run_interrupts()?;
     if has_function("pcntl_signal_dispatch") {
         call_function("pcntl_signal_dispatch", &mut [])?;
     }
@@ -164,6 +178,12 @@ pub fn memory_room() -> usize {
     // SAFETY: plain reads of the engine's counters.
     let (limit, used) = unsafe { (api::core_globals.memory_limit, api::zend_memory_usage(true)) };
     usize::try_from(limit).map_or(usize::MAX, |limit| limit.saturating_sub(used + CHUNK).max(LEAST))
+}
+
+/// Has the allocator give up the chunks that it keeps for reuse, as it would itself before failing.
+pub fn reclaim_memory() {
+    // SAFETY: it takes the engine's own heap, frees nothing that is in use and runs no userland code.
+    unsafe { api::zend_mm_gc(api::zend_mm_get_heap()) };
 }
 
 pub fn is_command_line() -> bool {

@@ -41,6 +41,7 @@ pub(super) unsafe extern "C" fn create_object(class: *mut api::zend_class_entry)
                 offset,
                 free_obj: Some(free_object),
                 clone_obj: None,
+                compare: Some(compare),
                 ..api::std_object_handlers
             })
         });
@@ -59,6 +60,17 @@ unsafe extern "C" fn free_object(object: *mut api::zend_object) {
     unsafe {
         drop(state_of(object).map(RefCell::take));
         api::zend_object_std_dtor(object);
+    }
+}
+
+/// Objects are equal if they share their state, as two nodes for one shard do.
+unsafe extern "C" fn compare(one: *mut Zval, other: *mut Zval) -> std::ffi::c_int {
+    // SAFETY: the engine gives two live values, which keep their objects alive.
+    unsafe {
+        match [one, other].map(|value| state_of(raw_object(&*value)).and_then(|state| state.borrow().clone())) {
+            [Some(one), Some(other)] => (!Rc::ptr_eq(&one, &other)).into(),
+            _ => api::zend_std_compare_objects(one, other),
+        }
     }
 }
 
@@ -124,6 +136,15 @@ impl<'a> Call<'a> {
                 *argument = string(b"***");
             }
         }
+        if self.has_unknown_named_arguments() {
+            // SAFETY: the flag says that the frame has this table, and it is changed only if nothing shares it.
+            unsafe {
+                let named = (*self.frame).extra_named_params;
+                if (*named).gc.refcount == 1 {
+                    api::zend_hash_clean(named);
+                }
+            }
+        }
     }
 
     #[inline]
@@ -148,12 +169,12 @@ impl<'a> Call<'a> {
         state.ok_or_else(|| Error::refused("the object was not constructed: call parent::__construct()"))
     }
 
-    pub fn set_state<T: 'static>(&self, value: T) {
+    pub fn set_state(&self, value: Rc<dyn Any>) {
         give_state(&self.this(), value);
     }
 
     /// An object of the class that a static method was called on. Its constructor is not run.
-    pub fn new_static<T: 'static>(&self, state: T) -> Result<Zval> {
+    pub fn new_static(&self, state: Rc<dyn Any>) -> Result<Zval> {
         // SAFETY: for a static method the engine puts the called class in `This`.
         let object = create(unsafe { self.this_slot().value.ce })?;
         give_state(&object, state);
@@ -171,9 +192,9 @@ fn raw_object(object: &Zval) -> *mut api::zend_object {
     if object.is_object() { unsafe { object.value.obj } } else { std::ptr::null_mut() }
 }
 
-fn give_state<T: 'static>(object: &Zval, value: T) {
+fn give_state(object: &Zval, value: Rc<dyn Any>) {
     // SAFETY: the value keeps its object alive.
-    drop(unsafe { state_of(raw_object(object)) }.map(|state| state.replace(Some(Rc::new(value)))));
+    drop(unsafe { state_of(raw_object(object)) }.map(|state| state.replace(Some(value))));
 }
 
 fn create(class: *mut api::zend_class_entry) -> Result<Zval> {
@@ -190,7 +211,7 @@ pub fn instantiate(class: &str) -> Result<Zval> {
     create(std::ptr::from_ref(entry).cast_mut())
 }
 
-pub fn new_object<T: 'static>(class: &Class, state: T) -> Result<Zval> {
+pub fn new_object(class: &Class, state: Rc<dyn Any>) -> Result<Zval> {
     let object = create(class.entry.get())?;
     give_state(&object, state);
     Ok(object)

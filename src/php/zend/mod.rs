@@ -17,7 +17,7 @@ pub use values::*;
 
 /// What ext-php-rs does not declare. A misspelt name fails only when the extension is loaded.
 mod api {
-    use std::ffi::{c_char, c_int};
+    use std::ffi::{c_char, c_int, c_void};
 
     pub use ext_php_rs::ffi::*;
 
@@ -27,6 +27,15 @@ mod api {
         pub fn display_ini_entries(module: *mut zend_module_entry);
         pub fn object_init_ex(object: *mut zval, class: *mut zend_class_entry) -> c_int;
         pub fn php_log_err_with_severity(message: *const c_char, severity: c_int);
+        #[cfg(php82)]
+        pub fn zend_add_attribute(
+            attributes: *mut *mut HashTable,
+            name: *mut zend_string,
+            argument_count: u32,
+            flags: u32,
+            offset: u32,
+            line: u32,
+        ) -> *mut c_void;
         pub fn zend_clear_exception();
         pub fn zend_declare_typed_property(
             class: *mut zend_class_entry,
@@ -42,6 +51,8 @@ mod api {
         pub fn zend_is_graceful_exit(exception: *const zend_object) -> bool;
         pub fn zend_is_unwind_exit(exception: *const zend_object) -> bool;
         pub fn zend_memory_usage(real: bool) -> usize;
+        pub fn zend_mm_gc(heap: *mut c_void) -> usize;
+        pub fn zend_mm_get_heap() -> *mut c_void;
         pub fn zend_parse_arg_bool_weak(argument: *mut zval, out: *mut bool, number: u32) -> bool;
         pub fn zend_parse_arg_double_weak(argument: *mut zval, out: *mut f64, number: u32) -> bool;
         pub fn zend_parse_arg_long_weak(argument: *mut zval, out: *mut i64, number: u32) -> bool;

@@ -1,0 +1,38 @@
+<?php
+
+declare(strict_types=1);
+
+use Support\Process;
+
+$list = addresses($servers = servers(40));
+$prelude = '$status = fn ($field) => (int) explode("$field:", file_get_contents("/proc/self/status"))[1] / 1024;
+    $redis = new RedisShard(array_slice($list, 0, $shards), ["read_timeout" => 60]);
+    $redis->ping();';
+$run = fn (string $code, int $size, int $shards): string =>
+    Process::php($prelude . $code, ['list' => $list, 'size' => $size, 'shards' => $shards], ['memory_limit' => -1])->finish();
+$measure = static function (string $setUp, string $work, int $size, int $shards) use ($run): array {
+    $code = $setUp . '$before = $status("VmRSS"); $start = hrtime(true);' . $work
+        . 'echo (hrtime(true) - $start) / 1e9, " ", $status("VmHWM") - $before;';
+    $samples = array_map(fn (): array => array_map('floatval', explode(' ', $run($code, $size, $shards))), range(1, 5));
+    sort($samples);
+    return $samples[2];
+};
+$keys = '$keys = range(1, $size);';
+$works = [
+    '`mget` of 100,000 keys' => [$keys, '$redis->mget($keys);', [100_000, 4], [1_000_000, 4]],
+    'A reply of 10 MB' => ['$redis->del("v"); $redis->setRange("v", $size, "x");', '$redis->get("v");', [10 << 20, 1], [100 << 20, 1]],
+    'A pipeline of 100,000' => [
+        '', 'for ($redis->pipeline(); $size--;) { $redis->get($size); } $redis->exec();', [100_000, 4], [1_000_000, 4],
+    ],
+    '100 `mget`s of 25 keys a shard, on 4 shards' => [
+        $keys, 'for ($run = 0; $run < 100; $run++) { $redis->mget($keys); }', [100, 4], [1000, 40],
+    ],
+];
+
+heading('Work', 'Time', 'At ten times the work', 'Peak memory', 'At ten times the work');
+foreach ($works as $name => [$setUp, $work, $small, $large]) {
+    [$one, $ten] = [$measure($setUp, $work, ...$small), $measure($setUp, $work, ...$large)];
+    row($name, duration($one[0]), duration($ten[0]), sprintf('%.1f MB', $one[1]), sprintf('%.1f MB', $ten[1]));
+}
+echo "\nResident memory before a reply of 100 MB, and after it: ", $run('$redis->setRange("v", $size, "x");
+    printf("%.1f MB, ", $status("VmRSS")); $redis->get("v"); printf("%.1f MB\n", $status("VmRSS"));', 100 << 20, 1);
