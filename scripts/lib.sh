@@ -31,23 +31,27 @@ install_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-require_cargo() {
-    command -v cargo >/dev/null || die "cargo is missing: install Rust 1.88 or later with rustup"
-}
-
-# Makes every PHP process started from here on load this library.
+# Usage: load_library PHP LIBRARY
+# Makes every PHP process started from here on load the library, in place of a copy that is installed.
 load_library() {
-    local directory
-    directory=$(dirname "$1")/ini
-    mkdir -p "$directory"
-    echo "extension=$1" >"$directory/redis_shard.ini"
-    export PHP_INI_SCAN_DIR=:$directory
+    local file directory=${2%/*}/ini
+    rm -rf "$directory"
+    mkdir "$directory"
+    for file in "$("$1" -n -r 'echo PHP_CONFIG_FILE_SCAN_DIR;')"/*.ini; do
+        [[ ! -e $file || $file == *redis_shard* ]] || ln -s "$file" "$directory"
+    done
+    echo "extension=$2" >"$directory/redis_shard.ini"
+    export PHP_INI_SCAN_DIR=$directory
 }
 
 # Installs the named packages beside those that building needs, builds the extension and loads it.
 prepare() {
-    require_cargo
     install_packages "${BUILD_PACKAGES[@]}" "$@"
+    packaging/check-tools
     cargo build --release --locked --target-dir target
-    load_library "$LIBRARY"
+    load_library php "$LIBRARY"
+}
+
+php_version() {
+    php -n -r 'echo PHP_MAJOR_VERSION, ".", PHP_MINOR_VERSION;'
 }

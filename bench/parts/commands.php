@@ -26,10 +26,19 @@ $works = [
     ['Pipeline of 1,000 GETs', 0.6, 100, array_fill(0, 1000, ['GET', 'small']), $pipeline],
 ];
 
-comparisons();
-foreach ($works as [$name, $goal, $runs, $commands, $work]) {
-    $calls = [fn (): mixed => $work($peer), fn (): mixed => $work($ours), new Floor([$server->address => $commands])];
-    race("$name, client CPU", 'phpredis', $goal, cpuClock(...), $runs, $calls);
+// Waking a process on another core can cost more than the call itself, above all in a virtual machine.
+$cores = trim(explode(':', shell_exec('taskset -pc ' . getmypid()))[1]);
+foreach (['one core' => (string) (int) $cores, 'any cores' => $cores] as $placement => $allowed) {
+    foreach ([getmypid(), $server->process->pid()] as $pid) {
+        (new Process(['taskset', '-pc', $allowed, $pid]))->finish();
+    }
+    echo "Client CPU, with client and server on $placement:\n\n";
+    comparisons();
+    foreach ($works as [$name, $goal, $runs, $commands, $work]) {
+        $calls = [fn (): mixed => $work($peer), fn (): mixed => $work($ours), new Floor([$server->address => $commands])];
+        race($name, 'phpredis', $goal, cpuClock(...), $runs, $calls);
+    }
+    echo "\n";
 }
 
 $systemCalls = static function (string $connect, string $call): string {
@@ -41,7 +50,6 @@ $systemCalls = static function (string $connect, string $call): string {
     }
     return sprintf('%.2f', ($counts[1] - $counts[0]) / 5000);
 };
-echo "\n";
 heading('System calls in a hot loop', 'phpredis', 'Ours');
 foreach (['GET' => 'get("small")', 'SET' => 'set("small", "v")'] as $name => $call) {
     $theirs = $systemCalls("(\$redis = new Redis())->connect('127.0.0.1', $server->port)", $call);

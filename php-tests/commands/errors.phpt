@@ -59,6 +59,7 @@ scenarios([
         foreach (['SELECT', 'auth', 'HELLO', 'RESET', 'MONITOR', 'PSYNC', 'MULTI', 'WATCH', ' subscribe'] as $verb) {
             throws(RedisShard\Exception::class, 'shared connection', fn () => $redis->redis('a')->rawCommand($verb, '1'));
         }
+        throws(ValueError::class, 'NUL', fn () => $redis->redis('a')->rawCommand("SELECT\0", '1'));
         throws(RedisShard\Exception::class, 'give the db in the address', fn () => $redis->select(1));
         throws(RedisShard\Exception::class, 'use pipeline()', fn () => $redis->redis('a')->client('reply', 'off'));
         throws(RedisShard\Exception::class, 'to the constructor', fn () => $redis->pconnect('host'));

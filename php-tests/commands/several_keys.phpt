@@ -90,6 +90,24 @@ scenarios([
         throws(ConnectionException::class, 'WATCH', fn () => $redis->multi()->set($a, 'blind')->exec());
         same(['mine', 0], [$redis->get($a), RedisShard::poolStats()['pinned']]);
     },
+    'an object and its nodes share their watches' => function () use ($redis, $servers, $a, $b) {
+        foreach ([[$redis, $redis->redis($a)], [$redis->redis($a), $redis]] as [$watcher, $writer]) {
+            $watcher->watch($a);
+            $servers[0]->call('SET', $a, 'other');
+            same(false, $writer->multi()->set($a, 'mine')->exec());
+        }
+        same([true, true], [$redis->redis($a)->watch($a), $redis->redis($b)->watch($b)]);
+        throws(RedisShard\Exception::class, 'call unwatch()', fn () => $redis->reinit(['other']));
+        same([[1], true], [$redis->redis($a)->multi()->exists($a)->exec(), $redis->redis($b)->unwatch()]);
+        same([0, 1], [RedisShard::poolStats()['pinned'], array_search($redis->redis($b), $redis->nodes())]);
+    },
+    'an error handler that throws costs a pipeline no result' => function () use ($redis, $a) {
+        set_error_handler(fn ($level, $message) => throw new ErrorException($message));
+        $redis->pipeline()->rPush('jobs', 'job')->incr('jobs')->lPop('jobs');
+        $results = throws(RedisShard\Exception::class, 'userland', $redis->exec(...))->getResults();
+        restore_error_handler();
+        same([1, ErrorException::class, 'job'], [$results[0], $results[1]::class, $results[2]]);
+    },
     'nothing runs outside a transaction that the server refuses' => function () use ($servers) {
         $servers[0]->call('ACL', 'SETUSER', 'plain', 'on', '>pw', '~*', '+@all', '-multi');
         $redis = new RedisShard([$servers[0]->address], ['auth' => ['plain', 'pw']]);

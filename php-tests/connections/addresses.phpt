@@ -58,7 +58,9 @@ scenarios([
             fn () => new RedisShard(['redis://u:hunter2@host:99999']), fn () => new RedisShard(['u:hunter2@host']),
             fn () => new RedisShard(['a'], ['auth' => 'hunter2', 'x' => 1]), fn () => serialize($redis),
             fn () => new RedisShard(['redis://:hunter2@a'], [], 3), fn () => RedisShard::cluster(['redis://:hunter2@a/1']),
-            fn () => new RedLock(['redis://:hunter2@a', 'a']), fn () => $redis->reinit(['redis://:hunter2@']),
+            fn () => new RedLock(['redis://:hunter2@a', 'a']), fn () => new RedLock(['a'], ['auth' => 'hunter2']),
+            fn () => new RedisShard(['/x.sock?auth=hunter2']), fn () => $redis->auth(credentials: 'hunter2'),
+            fn () => $redis->reinit(['redis://:hunter2@']),
         ];
         foreach ($attempts as $index => $attempt) {
             try {

@@ -104,12 +104,14 @@ scenarios([
     'a server that stalls the login or the handshake is left alone for a while' => function () use ($server) {
         foreach (['redis', 'rediss'] as $scheme) {
             $proxy = new Proxy($server);
-            $proxy->set(swallow: true);
             $options = ['connect_timeout' => 0.2 * slowdown(), 'read_timeout' => 60, 'tls' => ['verify_peer' => false]];
             $redis = new RedisShard(["$scheme://:secret@{$proxy->addresses[0]}"], $options);
             $proxy->set(deaf: true);
             takes(0.2, 0.2, fn () => throws(ConnectionException::class, 'connect: timed out', $redis->ping(...)));
             throws(ConnectionException::class, 'not trying again', $redis->ping(...));
+            $patient = new RedisShard(["redis://:secret@{$proxy->addresses[0]}"], ['connect_timeout' => 30, 'read_timeout' => 30]);
+            $proxy->set();
+            same([true, true], [$patient->ping(), $patient->close()]);
             poolHas(0);
         }
         $redis = new RedisShard([($frozen = new Server(['--requirepass', 'x']))->address], ['auth' => 'x'] + $options);

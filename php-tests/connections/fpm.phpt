@@ -85,6 +85,14 @@ scenarios([
             echo " ", $redis->lIndex("long", 6);', ['shards' => [$server->address]]);
         same(array_fill(0, 2, ' memory_limit memory_limit 7'), [...$fpm->getMany($page, 2, 1)]);
     },
+    'memory that was freed counts as room' => function () {
+        [$server, $fpm] = [new Server(), new Fpm(1, ['memory_limit' => '32M'])];
+        $server->call('SETRANGE', 'value', 3 << 20, 'x');
+        $code = 'for ($strings = []; memory_get_usage() < 28 << 20; $strings[] = random_bytes(1000));
+            $strings = null;
+            echo strlen((new RedisShard([$address]))->get("value"));';
+        same('3145729', $fpm->get($fpm->page($code, ['address' => $server->address])));
+    },
 ]);
 ?>
 --EXPECT--

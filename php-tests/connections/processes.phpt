@@ -49,6 +49,23 @@ scenarios([
         takes(0.5, 0.5, fn () => throws(ConnectionException::class, 'timed out', fn () => $redis->get('n')));
         $sender->stop();
     },
+    'a signal handler runs between the attempts of a lock' => function () use ($server) {
+        $server->call('SET', 'taken', 'other');
+        pcntl_signal(SIGALRM, fn () => throw new DomainException('stop'));
+        pcntl_alarm(1);
+        $lock = fn () => (new RedLock([$server->address], 100, 200))->lock('taken', 10_000);
+        takes(0.9, 1, fn () => throws(DomainException::class, 'stop', $lock));
+    },
+    'a signal during the login does not lose a subscription' => function () use ($server) {
+        $proxy = new Proxy($guarded = new Server(['--requirepass', 'pw']));
+        $proxy->set(delay: 0.2);
+        pcntl_signal(SIGUSR1, fn () => null);
+        $code = '$redis = new RedisShard([$address], ["auth" => "pw"]);
+            while (posix_kill($pid, SIGUSR1)) { $redis->publish("news", "x"); usleep(10000); }';
+        $sender = Process::php($code, ['pid' => getmypid(), 'address' => $guarded->address]);
+        $redis = new RedisShard($proxy->addresses, ['auth' => 'pw', 'connect_timeout' => 5]);
+        same(true, $redis->subscribe(['news'], fn () => $redis->unsubscribe()));
+    },
 ]);
 ?>
 --SKIPIF--

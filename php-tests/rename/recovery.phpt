@@ -94,6 +94,19 @@ scenarios([
         $servers[0]->call('DEL', $parked);
         same([[], []], [$redis->recoverMoves(0)['parked'], $redis->keys('_rs:*')]);
     },
+    'a client with another server in its list does not guess' => function () use ($proxy, $redis, $dieAt, $isSettled) {
+        $dieAt(3, 'cut after');
+        $other = new RedisShard([$proxy->addresses[0], ($third = new Server())->address]);
+        same([0, 1], [($report = $other->recoverMoves(0))['restored'], $report['foreign']]);
+        same(1, $redis->recoverMoves(0)['completed']);
+        $isSettled(true);
+    },
+    'a source that is down changes nothing' => function () use ($servers, $from, $to, $prepare, $isSettled) {
+        $prepare();
+        $redis = new RedisShard(['127.0.0.1:' . Scratch::port(), $servers[1]->address]);
+        throws(ConnectionException::class, 'as they were', fn () => $redis->rename($from, $to));
+        $isSettled(false);
+    },
     'a client that stalls and resumes after recovery does no harm' => function () use ($proxy, $redis, $from, $to, $prepare, $isSettled) {
         foreach (STEPS as $step) {
             $prepare();

@@ -89,6 +89,12 @@ scenarios([
         same([['1', '1', '1', false], 5], [array_map(fn ($node) => $node->get('_id_user'), $after->nodes()), $new->exists($foreign)]);
         same(['x', true], [$old->redis($told)->get($stray), in_array('_id_user', $report['skipped'])]);
     },
+    'a node also finds a key where its own name had put it' => function () use ($three, $old, $new) {
+        $new->flushAll();
+        $old->mset(array_fill_keys($keys = array_map(fn ($number) => "{u1}$number", range(1, 9)), 100));
+        $node = (new RedisShard($three, ['hash_tags' => true, 'previous' => $three, 'previous_hash_tags' => false]))->redis('u1');
+        same(array_fill(0, 9, 101), array_map($node->incr(...), $keys));
+    },
     'a key that an old client wrote again is a conflict, and both copies stay' => function () use ($old, $moving, $movers, $fill, $command, $configuration) {
         $fill(10);
         [$key] = $movers(1);

@@ -66,6 +66,18 @@ scenarios([
         $writer->stopAndCheck($redis, true);
         same([0, 0], [$writer->count('failed'), $writer->count('unknown')]);
     },
+    'what is sent again keeps its order, and a script is never sent again' => function () use ($cluster, $seeds, $redis, $ownerOf) {
+        $redis->set('{c}1', 'old');
+        $hasty = RedisShard::cluster($seeds, ['read_timeout' => 0.3 * slowdown()]);
+        $cluster->migrate($redis->shardOf('c'), $ownerOf('c'), $cluster->primaries[2], function () use ($hasty, &$error) {
+            $hasty->pipeline()->mset(['{c}1' => 'first', '{c}2' => 'first'])->set('{c}1', 'second');
+            $error ? $hasty->discard() : $error = throws(ServerException::class, 'TRYAGAIN', $hasty->exec(...));
+        });
+        same([true, ['second', false]], [$error->getResults()[1], $redis->mget(['{c}1', '{c}2'])]);
+        $script = "redis.call('INCR', KEYS[1]) return redis.error_reply('TRYAGAIN later')";
+        throws(ServerException::class, 'TRYAGAIN', fn () => $redis->eval($script, ['once'], 1));
+        same('1', $redis->get('once'));
+    },
     'a primary dies under a writer' => function () use ($cluster, $seeds, $redis) {
         $writer = new Writer('RedisShard::cluster($seeds)', ['seeds' => $seeds], ['a', 'c', 'f']);
         $cluster->primaries[0]->stop();

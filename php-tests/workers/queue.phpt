@@ -91,6 +91,17 @@ scenarios([
         contains('RedisShard\Queue: DomainException: attempt 1', file_get_contents($log));
         throws(ValueError::class, 'unknown option "max_job"', fn () => $queue->work($handler, ['max_job' => 1]));
     },
+    'a result whose destructor throws is a failure of the handler' => function () use ($redis) {
+        ($queue = $redis->queue('lazy', ['max_attempts' => 1]))->push('x');
+        $handler = fn () => new class {
+            public function __destruct()
+            {
+                throw new DomainException('late');
+            }
+        };
+        $queue->work($handler, ['max_jobs' => 1, 'on_error' => fn () => null]);
+        same('DomainException: late', $queue->dead()[0]['error']);
+    },
     'a key of another type is an exception' => function () use ($redis) {
         $redis->set('text', 'x');
         $queue = $redis->queue('text');
@@ -100,9 +111,11 @@ scenarios([
     },
     'a full server still lets its queue drain' => function () use ($stats) {
         $queue = (new RedisShard([($server = new Server())->address]))->queue('full');
-        array_map($queue->push(...), ['a', 'b']);
+        array_map($queue->push(...), ['due', 'ready'], [0.001, 0]);
+        usleep(5000);
         $server->call('CONFIG', 'SET', 'maxmemory', 1);
         throws(ServerException::class, 'OOM', fn () => $queue->push('c'));
+        same(true, $queue->reserve()->retry(0));
         same([2, $stats(0, 0, 0, 0)], [$queue->work(fn () => null, ['max_jobs' => 2, 'max_seconds' => 9]), $queue->stats()]);
     },
     'it works behind twemproxy' => function () use ($servers, $stats) {

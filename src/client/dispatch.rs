@@ -17,6 +17,7 @@ use crate::system::backoff;
 use crate::topology::{Place, Redirect, Route, Topology};
 
 const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
+const RESERVED_BYTES: usize = 64 << 10;
 const SEEN: usize = 16;
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -77,15 +78,18 @@ impl Client {
     /// Appends one result for each parcel to `replies`. Parcels for one server keep their order.
     pub fn send(&self, bytes: &[u8], parcels: &[Parcel], conditions: Conditions, replies: &mut Replies) {
         let first = replies.results.len();
-        replies.results.resize(first + parcels.len(), Ok(Span::default()));
+        replies.results.resize_with(first + parcels.len(), || Ok(Span::default()));
         let mut queue: Queue = (0..parcels.len()).map(|parcel| Pending { parcel, ..Pending::default() }).collect();
         let mut dispatch = Dispatch { client: self, bytes, parcels, conditions, replies, first, again: Queue::new() };
         for round in 0u32.. {
             dispatch.round(queue);
             queue = mem::take(&mut dispatch.again);
+            if queue.is_empty() {
+                return;
+            }
             // The first repeats follow a redirect or a stale socket; later ones wait for a failover.
             let pause = round.checked_sub(2).map_or(Duration::ZERO, |slow| backoff(FIRST_PAUSE, slow, LONGEST_PAUSE));
-            if queue.is_empty() || Instant::now() + pause + SHORTEST_ROUND > conditions.deadline {
+            if Instant::now() + pause + SHORTEST_ROUND > conditions.deadline {
                 return;
             }
             queue.sort_by_key(|pending| pending.parcel);
@@ -102,7 +106,7 @@ impl Dispatch<'_> {
         let lookup = self.client.lookup(self.conditions.deadline);
         // The leg and db of the places last seen, so that a pipeline routes each place once.
         let mut seen = [(Place::MAX, 0, 0); SEEN];
-        queue.retain(|pending| {
+        queue.retain_mut(|pending| {
             let parcel = &self.parcels[pending.parcel];
             let known = &mut seen[parcel.place as usize % SEEN];
             if known.0 == parcel.place && pending.asking.is_none() {
@@ -120,7 +124,12 @@ impl Dispatch<'_> {
             match route {
                 Ok(route) => {
                     let leg = legs.iter().position(|leg| leg.server == route.server).unwrap_or_else(|| {
-                        legs.push(Leg::new(route.server, route.connect_timeout));
+                        let mut leg = Leg::new(route.server, route.connect_timeout);
+                        // The first leg is often the only one.
+                        if legs.is_empty() {
+                            leg.reserve(self.bytes.len().min(RESERVED_BYTES), self.parcels.len());
+                        }
+                        legs.push(leg);
                         legs.len() - 1
                     }) as u32;
                     if pending.asking.is_none() {
@@ -138,11 +147,12 @@ impl Dispatch<'_> {
         });
 
         let terms = Terms { blocks: self.conditions.blocks, ..Terms::new(lookup.owner, lookup.deadline) };
-        self.replies.signalled |= exchange(&mut legs, terms);
+        let legs = &mut legs[..];
+        self.replies.signalled |= exchange(legs, terms);
 
         let mut cursors: SmallVec<[(Span, usize); 1]> =
             legs.iter_mut().map(|leg| (self.replies.keep(mem::take(&mut leg.buffer)), 0)).collect();
-        let mut unanswered = Vec::new();
+        let (cursors, mut unanswered) = (&mut cursors[..], Vec::new());
         for pending in &queue {
             let (leg, (buffer, next)) = (&legs[pending.leg as usize], &mut cursors[pending.leg as usize]);
             let first = *next + usize::from(pending.asking.is_some());
@@ -212,6 +222,9 @@ impl Dispatch<'_> {
     #[inline(always)]
     fn answered(&mut self, pending: &Pending, leg: &Leg, span: Span) {
         self.replies.results[self.first + pending.parcel] = Ok(span);
+        if !leg.has_errors {
+            return;
+        }
         let reply = self.replies.at(span);
         // A transaction ran exactly when EXEC gave an array. If it did not, its first error says why.
         let line = match self.parcels[pending.parcel].replies {

@@ -15,7 +15,7 @@ pub struct Span {
 #[derive(Default)]
 pub struct Replies {
     buffers: SmallVec<[Vec<u8>; 1]>,
-    pub results: SmallVec<[Result<Span>; 1]>,
+    pub results: Vec<Result<Span>>,
     /// A signal arrived while a blocking command waited.
     pub signalled: bool,
 }

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::param::{Kind, Param};
 use super::{Command, Routing, Shape};
 use crate::error::{self, Error, Result};
@@ -47,6 +45,16 @@ pub enum Wait {
     Acks(u32),
 }
 
+pub const MOST_PLAIN: usize = 3;
+
+#[derive(Clone, Copy)]
+pub enum Arguments<'a> {
+    /// One for each parameter.
+    Values(&'a [Value<'a>]),
+    /// As many as `Command::plain_arity` says. The commonest calls need no conversion.
+    Plain(&'a [&'a [u8]]),
+}
+
 pub struct Request {
     pub command: &'static Command,
     pub wire: Range<usize>,
@@ -60,6 +68,12 @@ pub struct Request {
 }
 
 impl Request {
+    /// It has one key, and needs nothing but to be sent to that key's shard.
+    #[inline(always)]
+    pub fn is_simple(&self) -> bool {
+        matches!(self.routing, Routing::Keys) && self.keys.len() == 1 && self.wait.is_none() && !self.personalizes
+    }
+
     /// False where the "keys" are channels, which are placed and prefixed like keys.
     pub fn names_keys(&self) -> bool {
         !matches!(self.command.name, "publish" | "pubsub")
@@ -76,12 +90,12 @@ struct KeySpan {
 #[derive(Default)]
 pub struct Encoded {
     pub bytes: Vec<u8>,
-    keys: SmallVec<[KeySpan; 2]>,
+    keys: Vec<KeySpan>,
 }
 
 impl Encoded {
     #[inline(always)]
-    pub fn add(&mut self, command: &'static Command, arguments: &[Value<'_>], prefix: &[u8]) -> Result<Request> {
+    pub fn add(&mut self, command: &'static Command, arguments: Arguments<'_>, prefix: &[u8]) -> Result<Request> {
         let (start, first_key) = (self.bytes.len(), self.keys.len() as u32);
         let request = Request {
             command,
@@ -98,9 +112,13 @@ impl Encoded {
         self.bytes.extend_from_slice(&command.head.bytes);
         self.bytes.truncate(start + command.head.length);
         let mut encoder = Encoder { out: self, prefix, count: 1, request };
-        let written = match command.builder {
-            Some(builder) => builder(&mut encoder, arguments),
-            None => encoder.params(.., arguments).map(drop),
+        let written = match (arguments, command.builder) {
+            (Arguments::Plain(words), _) => {
+                encoder.key(words[0]);
+                words[1..].iter().try_for_each(|word| encoder.checked_bytes(word).map(drop))
+            }
+            (Arguments::Values(values), Some(builder)) => builder(&mut encoder, values),
+            (Arguments::Values(values), None) => encoder.params(.., values).map(drop),
         };
         // What a failed request wrote is never referred to.
         written.map(|()| encoder.finish())
@@ -163,6 +181,15 @@ impl Encoder<'_> {
         self
     }
 
+    #[inline(always)]
+    fn checked_bytes(&mut self, bytes: &[u8]) -> Result<&mut Self> {
+        if bytes.len() > LONGEST_ARGUMENT {
+            Err(Error::value("a value may have at most 512 MiB"))
+        } else {
+            Ok(self.bytes(bytes))
+        }
+    }
+
     pub(super) fn word(&mut self, word: &str) -> &mut Self {
         self.bytes(word.as_bytes())
     }
@@ -175,13 +202,10 @@ impl Encoder<'_> {
         self.word(itoa::Buffer::new().format(number))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn text(&mut self, value: &Value<'_>) -> Result<&mut Self> {
         Ok(match value {
-            Value::Text(bytes) if bytes.len() > LONGEST_ARGUMENT => {
-                return Err(Error::value("a value may have at most 512 MiB"));
-            }
-            Value::Text(bytes) => self.bytes(bytes),
+            Value::Text(bytes) => self.checked_bytes(bytes)?,
             Value::Int(number) => self.int(*number),
             // The shortest text that reads back as the same number.
             Value::Float(number) if number.abs() < 1e21 => self.word(&number.to_string()),
@@ -242,7 +266,6 @@ impl Encoder<'_> {
     }
 
     /// Writes some of the row's parameters in the usual way.
-    #[inline(always)]
     pub(super) fn params(
         &mut self,
         range: impl std::ops::RangeBounds<usize>,

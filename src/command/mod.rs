@@ -7,7 +7,7 @@ pub mod param;
 pub mod raw;
 mod table;
 
-pub use encoder::{Encoded, Encoder, Request, Wait};
+pub use encoder::{Arguments, Encoded, Encoder, MOST_PLAIN, Request, Wait};
 pub use param::Param;
 pub use table::{SCANS, WATCH, all};
 
@@ -131,6 +131,8 @@ pub struct Command {
     returns: Option<&'static str>,
     /// Writes the arguments where the parameters do not say it all.
     builder: Option<Builder>,
+    /// The builder does something special only with optional arguments.
+    builds_options: bool,
 }
 
 const fn cmd(name: &'static str, params: &'static [Param], shape: Shape, doc: &'static str) -> Command {
@@ -144,6 +146,7 @@ const fn cmd(name: &'static str, params: &'static [Param], shape: Shape, doc: &'
         is_read: false,
         returns: None,
         builder: None,
+        builds_options: false,
     }
 }
 
@@ -171,6 +174,23 @@ impl Command {
 
     const fn with(self, builder: Builder) -> Self {
         Self { builder: Some(builder), ..self }
+    }
+
+    const fn with_options(self, builder: Builder) -> Self {
+        Self { builds_options: true, ..self.with(builder) }
+    }
+
+    /// If a call with just the required arguments, all strings, is sent as it is, with its key first: how many.
+    pub fn plain_arity(&self) -> Option<usize> {
+        let required = self.params.iter().take_while(|param| param.is_required()).count();
+        let is_plain = |(position, param): (usize, &Param)| match param.kind {
+            param::Kind::Key => position == 0,
+            param::Kind::Text | param::Kind::Stored => position > 0 && param.keyword.is_none(),
+            _ => false,
+        };
+        let is_direct = self.routing == Routing::Keys && (self.builder.is_none() || self.builds_options);
+        (is_direct && (1..=MOST_PLAIN).contains(&required) && self.params[..required].iter().enumerate().all(is_plain))
+            .then_some(required)
     }
 
     const fn returns(self, doc_type: &'static str) -> Self {

@@ -239,7 +239,15 @@ impl Connection {
                     }
                 },
             };
-            self.deliver(length, leg)?;
+            match self.expected.front_mut() {
+                // The middle of a pipeline.
+                Some(Expect::Keep(left @ 2..)) if self.inbox[self.consumed] != b'-' => {
+                    (*left, self.has_answered) = (*left - 1, true);
+                    leg.replies.push(self.consumed..self.consumed + length);
+                    self.consumed += length;
+                }
+                _ => self.deliver(length, leg)?,
+            }
         }
         Ok(true)
     }
@@ -250,6 +258,7 @@ impl Connection {
         let reply = Reply(&self.inbox[span.clone()]);
         self.consumed = span.end;
         if let Some(line) = reply.error() {
+            leg.has_errors = true;
             if !self.has_answered && line.starts_with(b"ERR max number of clients") {
                 return Err(cannot_connect(server_text(line)));
             }

@@ -103,7 +103,8 @@ pub struct Leg {
     pub(super) last_db: Option<u32>,
 
     /// Where each reply is in `buffer`.
-    pub replies: SmallVec<[Range<usize>; 1]>,
+    pub replies: Vec<Range<usize>>,
+    pub has_errors: bool,
     pub buffer: Vec<u8>,
     pub failure: Option<Failure>,
     /// After a failure, how many of its bytes may have reached the server.
@@ -126,12 +127,18 @@ impl Leg {
             expects: SmallVec::new(),
             dbs: SmallVec::new(),
             last_db: None,
-            replies: SmallVec::new(),
+            replies: Vec::new(),
+            has_errors: false,
             buffer: Vec::new(),
             failure: None,
             sent: 0,
             finished: false,
         }
+    }
+
+    pub fn reserve(&mut self, bytes: usize, replies: usize) {
+        self.out.reserve(bytes);
+        self.replies.reserve(replies);
     }
 
     /// The commands pushed after this run in `db`.

@@ -258,12 +258,13 @@ pub(super) fn count_connect(server: &Arc<crate::config::Server>) {
     }
 }
 
-/// The hosts newly connected to, if the settings ask for them.
 #[inline]
+pub fn has_announcements() -> bool {
+    HAS_ANNOUNCEMENTS.load(Ordering::Relaxed)
+}
+
+/// The hosts newly connected to, if the settings ask for them.
 pub fn take_announcements() -> Vec<String> {
-    if !HAS_ANNOUNCEMENTS.load(Ordering::Relaxed) {
-        return Vec::new();
-    }
     HAS_ANNOUNCEMENTS.store(false, Ordering::Relaxed);
     mem::take(&mut pool().announcements)
 }

@@ -58,6 +58,9 @@ fn serve(call: &mut Call<'_>, crash: Option<Error>) -> Zval {
         None => return exceptions::throw_wrong_count(call),
         Some(error) => Err(error),
     };
+    if result.is_ok() && !pool::has_announcements() {
+        return result.unwrap_or_default();
+    }
     for host in pool::take_announcements() {
         call.hide_secrets();
         if !result.as_ref().is_err_and(|error| error.kind() == Kind::Userland)

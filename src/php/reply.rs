@@ -22,10 +22,16 @@ pub struct Decoder(pub Format);
 
 impl Decoder {
     /// `command` is the request that `reply` answers.
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, shape: Shape, reply: Reply<'_>, command: Reply<'_>) -> Result<Zval> {
-        Ok(match (shape, reply.item()) {
-            (Shape::Stored, Item::Bulk(bytes)) => self.leaf(Leaf::Stored, bytes)?,
+        match (shape, reply.item()) {
+            (Shape::Stored, Item::Bulk(bytes)) => self.leaf(Leaf::Stored, bytes),
+            (_, item) => self.shaped(shape, item, reply, command),
+        }
+    }
+
+    fn shaped(&self, shape: Shape, item: Item<'_>, reply: Reply<'_>, command: Reply<'_>) -> Result<Zval> {
+        Ok(match (shape, item) {
             (Shape::Bool, Item::Status(_)) => zend::boolean(true),
             (Shape::Bool, Item::Int(number)) => zend::boolean(number > 0),
             (_, Item::Int(number)) => zend::int(number),

@@ -16,20 +16,22 @@ enum Number {
     Malformed,
 }
 
-/// Reads the decimal line at the start of `bytes`.
+/// A whole string of under 100 bytes at the start of `bytes`, and what follows it. Most of any reply is these.
 #[inline(always)]
-fn number_line(bytes: &[u8]) -> Number {
-    // Nearly every length has one or two digits.
-    match *bytes {
-        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => Number::Whole(i64::from(ones - b'0'), 3),
-        [tens @ b'0'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
-            Number::Whole(i64::from((tens - b'0') * 10 + (ones - b'0')), 4)
+fn short_bulk(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (size, rest) = match bytes {
+        [b'$', ones @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => (ones - b'0', rest),
+        [b'$', tens @ b'0'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => {
+            ((tens - b'0') * 10 + (ones - b'0'), rest)
         }
-        _ => long_number_line(bytes),
-    }
+        _ => return None,
+    };
+    let (body, rest) = rest.split_at_checked(size.into())?;
+    Some((body, rest.strip_prefix(b"\r\n")?))
 }
 
-fn long_number_line(bytes: &[u8]) -> Number {
+/// Reads the decimal line at the start of `bytes`.
+fn number_line(bytes: &[u8]) -> Number {
     const LONGEST: usize = "-9223372036854775808".len();
     let digits = bytes.iter().take(LONGEST).take_while(|byte| byte.is_ascii_digit() || **byte == b'-').count();
     match bytes.split_at(digits) {

@@ -1,6 +1,6 @@
 //! Borrowed views of replies that the scanner has passed.
 
-use super::{Number, number_line};
+use super::{Number, number_line, short_bulk};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Item<'a> {
@@ -21,12 +21,15 @@ pub struct Reader<'a>(&'a [u8]);
 impl<'a> Reader<'a> {
     #[inline(always)]
     pub fn item(&mut self) -> Item<'a> {
+        if let Some((body, rest)) = short_bulk(self.0) {
+            self.0 = rest;
+            return Item::Bulk(body);
+        }
         let (item, rest) = Self::split(self.0).unwrap_or((Item::Nil, &[]));
         self.0 = rest;
         item
     }
 
-    #[inline(always)]
     fn split(bytes: &'a [u8]) -> Option<(Item<'a>, &'a [u8])> {
         let (&marker, rest) = bytes.split_first()?;
         if matches!(marker, b'+' | b'-') {
@@ -69,7 +72,7 @@ impl<'a> Reply<'a> {
         Reader(self.0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn item(self) -> Item<'a> {
         self.reader().item()
     }

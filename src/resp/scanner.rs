@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Number, number_line};
+use super::{Number, number_line, short_bulk};
 
 /// Arrays may nest this deep. Building PHP values recurses, also on a Fiber's small stack.
 pub const MAX_DEPTH: usize = 128;
@@ -29,9 +29,36 @@ pub struct Scanner {
 impl Scanner {
     /// The length of the reply at the start of `bytes`, once it is whole. What the reply will take as
     /// PHP values is deducted from `room` as its headers arrive, before its body is buffered.
+    #[inline(always)]
     pub fn scan(&mut self, bytes: &[u8], room: &mut usize) -> Result<Option<usize>, ScanError> {
         self.missing = 0;
+        match short_bulk(bytes) {
+            Some((body, rest)) => {
+                *room = room.checked_sub(string_cost(body.len())).ok_or(ScanError::TooLarge)?;
+                Ok(Some(bytes.len() - rest.len()))
+            }
+            None => self.scan_any(bytes, room),
+        }
+    }
+
+    /// Passes a run of short strings in an array, short of its last element.
+    #[inline(always)]
+    fn skip_short_bulks(&mut self, bytes: &[u8], room: &mut usize) -> Result<(), ScanError> {
+        let (Some(open), Some(mut rest)) = (self.open.last_mut(), bytes.get(self.scanned..)) else { return Ok(()) };
+        let (mut left, mut cost) = (*open, 0);
+        while left > 1
+            && let Some((body, after)) = short_bulk(rest)
+        {
+            (rest, left, cost) = (after, left - 1, cost + string_cost(body.len()));
+        }
+        *room = room.checked_sub(cost).ok_or(ScanError::TooLarge)?;
+        (*open, self.scanned) = (left, bytes.len() - rest.len());
+        Ok(())
+    }
+
+    fn scan_any(&mut self, bytes: &[u8], room: &mut usize) -> Result<Option<usize>, ScanError> {
         loop {
+            self.skip_short_bulks(bytes, room)?;
             let Some((&marker, rest)) = bytes.get(self.scanned..).and_then(<[u8]>::split_first) else {
                 return Ok(None);
             };
@@ -83,7 +110,7 @@ impl Scanner {
     }
 
     /// True when that element was the reply's last.
-    #[inline]
+    #[inline(always)]
     fn close_element(&mut self) -> bool {
         while let Some(left) = self.open.last_mut() {
             *left -= 1;
@@ -97,7 +124,7 @@ impl Scanner {
 }
 
 /// An upper bound on what PHP's allocator takes: size classes, then pages within 2 MiB chunks, then whole pages.
-#[inline]
+#[inline(always)]
 fn allocation(size: usize) -> usize {
     const PAGE: usize = 4096;
     const CHUNK_PAGES: usize = 512;
@@ -109,7 +136,7 @@ fn allocation(size: usize) -> usize {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn string_cost(length: usize) -> usize {
     allocation(length + 25)
 }

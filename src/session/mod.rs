@@ -17,8 +17,6 @@ use std::mem;
 use std::ops::Range;
 use std::rc::Rc;
 
-use smallvec::SmallVec;
-
 pub use results::{Judged, Results, Transaction};
 pub use scan::{Cursor, KeyWalk};
 pub use subscription::{Listener, Message};
@@ -26,13 +24,12 @@ pub use subscription::{Listener, Message};
 use watch::Watch;
 
 use crate::client::Client;
-use crate::command::{Command, Encoded, Request};
+use crate::command::{Arguments, Command, Encoded, Request};
 use crate::error::{Error, Result};
 use crate::net::host;
 use crate::placement::Key;
 use crate::system::keep_heap_between_calls;
 use crate::topology::Place;
-use crate::value::Value;
 
 /// What an element of a PHP list takes.
 const RESULT_BYTES: usize = if cfg!(php82) { 16 } else { 32 };
@@ -57,7 +54,7 @@ pub struct Binding {
 #[derive(Default)]
 struct Batch {
     encoded: Encoded,
-    requests: SmallVec<[Request; 1]>,
+    requests: Vec<Request>,
     /// The requests of each transaction.
     transactions: Vec<Range<usize>>,
 }
@@ -109,7 +106,7 @@ impl Session {
     }
 
     /// A node of a Cluster still sends each key to its slot.
-    #[inline]
+    #[inline(always)]
     fn place_of(&self, key: Key<'_>) -> Place {
         match (self.binding, self.client.topology.shards()) {
             (Some(binding), Some(_)) => binding.place,
@@ -117,7 +114,7 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn mode(&self) -> Mode {
         match &*self.state.borrow() {
             State { multi_start: Some(_), .. } => Mode::Multi,
@@ -138,21 +135,21 @@ impl Session {
         if self.client.options().proxy { Err(Error::refused("a proxy passes no transactions")) } else { Ok(()) }
     }
 
-    #[inline]
-    pub fn queue(&self, command: &'static Command, arguments: &[Value<'_>]) -> Result<()> {
+    #[inline(always)]
+    pub fn queue(&self, command: &'static Command, arguments: Arguments<'_>) -> Result<()> {
         self.encode(&mut self.state.borrow_mut().batch, command, arguments)
     }
 
     /// Runs one command at once.
-    #[inline]
-    pub fn call(&self, command: &'static Command, arguments: &[Value<'_>]) -> Result<Results> {
+    #[inline(always)]
+    pub fn call(&self, command: &'static Command, arguments: Arguments<'_>) -> Result<Results> {
         let mut batch = Batch::default();
         self.encode(&mut batch, command, arguments)?;
         self.run(batch, true)
     }
 
-    #[inline]
-    fn encode(&self, batch: &mut Batch, command: &'static Command, arguments: &[Value<'_>]) -> Result<()> {
+    #[inline(always)]
+    fn encode(&self, batch: &mut Batch, command: &'static Command, arguments: Arguments<'_>) -> Result<()> {
         let request = batch.encoded.add(command, arguments, &self.client.options().prefix);
         batch.requests.push(request.map_err(|error| error.about(format_args!("{}()", command.name)))?);
         Ok(())

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::plan::label;
 use super::{Batch, Session};
 use crate::client::{Replies, Span};
@@ -26,10 +24,10 @@ pub struct Transaction {
 
 pub struct Results {
     pub encoded: Encoded,
-    pub requests: SmallVec<[Request; 1]>,
+    pub requests: Vec<Request>,
     pub(super) replies: Replies,
     /// One for each request.
-    pub(super) answers: SmallVec<[Answer; 1]>,
+    pub(super) answers: Vec<Answer>,
     pub transactions: Vec<Transaction>,
 }
 
@@ -50,7 +48,7 @@ pub fn is_soft(line: &[u8]) -> bool {
 impl Results {
     #[inline(always)]
     pub(super) fn new(batch: Batch) -> Self {
-        let answers = SmallVec::with_capacity(batch.requests.len());
+        let answers = Vec::with_capacity(batch.requests.len());
         Self {
             encoded: batch.encoded,
             requests: batch.requests,
@@ -80,7 +78,20 @@ impl Results {
     #[inline(always)]
     fn judge_answer(&self, session: &Session, answer: &Answer, request: Option<&Request>) -> Result<Judged<'_>> {
         let reply = self.replies.at(answer.result.clone()?);
-        let Some(line) = reply.error() else { return Ok(Judged::Reply(reply)) };
+        match reply.error() {
+            None => Ok(Judged::Reply(reply)),
+            Some(line) => self.judge_error(session, answer, request, line),
+        }
+    }
+
+    #[cold]
+    fn judge_error(
+        &self,
+        session: &Session,
+        answer: &Answer,
+        request: Option<&Request>,
+        line: &[u8],
+    ) -> Result<Judged<'_>> {
         let subject =
             request.filter(|request| matches!(request.command.name, "set" | "setex" | "incr")).map(|request| {
                 let key = self.encoded.keys(request).next().map_or(&[][..], |key| key.full);

@@ -11,7 +11,7 @@ use super::plan::{Part, Target};
 use super::results::{Answer, Results, Transaction, is_soft};
 use super::{Batch, Session};
 use crate::client::{Conditions, Parcel, Replies, Span};
-use crate::command::{Merge, Move, Routing, Shape};
+use crate::command::{Merge, Move, Request, Routing, Shape};
 use crate::error::{Error, Kind, Result};
 use crate::net::{Claim, Pin};
 use crate::rename::{End, LocalRename, copy_across, rename_across};
@@ -32,7 +32,7 @@ struct Run<'a> {
     is_direct: bool,
     /// Commands that were written for this run. They count as standing after the batch's own bytes.
     extra: Vec<u8>,
-    parcels: SmallVec<[Parcel; 1]>,
+    parcels: Vec<Parcel>,
     personalizes: bool,
 }
 
@@ -40,7 +40,37 @@ impl Session {
     #[inline]
     pub(super) fn run(&self, batch: Batch, is_direct: bool) -> Result<Results> {
         let deadline = self.client.deadline();
-        let mut steps: SmallVec<[Step; 1]> = SmallVec::with_capacity(batch.requests.len());
+        if batch.transactions.is_empty() && batch.requests.iter().all(Request::is_simple) {
+            self.bring_keys(&batch, deadline)?;
+            return Ok(self.run_simple(batch, deadline));
+        }
+        self.run_any(batch, is_direct, deadline)
+    }
+
+    /// Nearly every call and pipeline: each request is one parcel, and needs no plan.
+    #[inline]
+    fn run_simple(&self, batch: Batch, deadline: Instant) -> Results {
+        let mut results = Results::new(batch);
+        let Results { encoded, requests, replies, answers, .. } = &mut results;
+        let parcel = |request: &Request| {
+            let place = encoded.keys(request).next().map_or(0, |key| self.place_of(key));
+            Parcel { wire: request.wire.clone(), place, replies: 1, is_read: request.is_read }
+        };
+        let parcels: SmallVec<[Parcel; 1]> = requests.iter().map(parcel).collect();
+        self.current.set(parcels.last().map(|parcel| parcel.place).or(self.current.get()));
+        self.client.send(&encoded.bytes, &parcels, Conditions::until(deadline), replies);
+        answers.extend(
+            parcels
+                .iter()
+                .zip(mem::take(&mut replies.results))
+                .map(|(parcel, result)| Answer { place: parcel.place, result }),
+        );
+        results
+    }
+
+    #[inline(never)]
+    fn run_any(&self, batch: Batch, is_direct: bool, deadline: Instant) -> Result<Results> {
+        let mut steps: Vec<Step> = Vec::with_capacity(batch.requests.len());
         let (mut transactions, mut next) = (batch.transactions.iter().peekable(), 0);
         while next < batch.requests.len() || transactions.peek().is_some() {
             if let Some(range) = transactions.next_if(|range| range.start == next) {
@@ -62,7 +92,7 @@ impl Session {
             deadline,
             is_direct,
             extra: Vec::new(),
-            parcels: SmallVec::with_capacity(steps.len()),
+            parcels: Vec::with_capacity(steps.len()),
             personalizes: false,
         };
         run.steps(&steps);

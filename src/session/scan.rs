@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::{Batch, Judged, Results, Session};
 use crate::client::{Calls, Client};
-use crate::command::Command;
+use crate::command::{Arguments, Command};
 use crate::error::{Error, Result};
 use crate::resp::Reply;
 use crate::topology::Place;
@@ -37,7 +37,7 @@ impl Session {
             let position = cursor % count;
             arguments[at] = (cursor / count).to_string().into_bytes().into();
             let mut batch = Batch::default();
-            self.encode(&mut batch, command, arguments)?;
+            self.encode(&mut batch, command, Arguments::Values(arguments))?;
             let results = match at {
                 0 => self.bound(super::Binding { place: places[position as usize], origin: None }).run(batch, true)?,
                 _ => self.run(batch, true)?,

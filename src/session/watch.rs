@@ -2,7 +2,7 @@
 
 use super::{Batch, Binding, Session};
 use crate::client::{Conditions, Parcel, Replies};
-use crate::command::WATCH;
+use crate::command::{Arguments, WATCH};
 use crate::error::{Error, Result};
 use crate::net::{Claim, Pin};
 use crate::resp::encode;
@@ -24,7 +24,7 @@ impl Session {
         self.require_atomic("watch")?;
         self.require_transactions()?;
         let mut batch = Batch::default();
-        self.encode(&mut batch, &WATCH, arguments)?;
+        self.encode(&mut batch, &WATCH, Arguments::Values(arguments))?;
         let keys = || batch.encoded.keys(&batch.requests[0]);
         let key = keys().next().ok_or_else(|| Error::value("watch(): give at least one key"))?.full.to_vec();
         let (mut watches, deadline) = (self.watches.borrow_mut(), self.client.deadline());

@@ -23,7 +23,7 @@ const END: Param = int("end").or("-1");
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     cmd("get", &[KEY], Stored, "Reads a string, or gives false.").read(),
-    cmd("set", &[KEY, VALUE, options(SET_OPTIONS).typed("mixed")], Bool, "Writes a string; options are seconds to live or an array.").with(set).returns("mixed"),
+    cmd("set", &[KEY, VALUE, options(SET_OPTIONS).typed("mixed")], Bool, "Writes a string; options are seconds to live or an array.").with_options(set).returns("mixed"),
     cmd("setex", &[KEY, int("expire"), VALUE], Bool, "Writes a string that lives for some seconds."),
     cmd("psetex", &[KEY, int("expire"), VALUE], Bool, "Writes a string that lives for some milliseconds."),
     cmd("setnx", &[KEY, VALUE], Bool, "Writes a string unless the key exists."),
@@ -37,8 +37,8 @@ pub const COMMANDS: &[Command] = &[
     cmd("strlen", &[KEY], Int, "Gives a string's length.").read(),
     cmd("getRange", &[KEY, int("start"), int("end")], Text, "Reads part of a string.").read(),
     cmd("setRange", &[KEY, int("index"), text("value")], Int, "Overwrites part of a string."),
-    cmd("incr", &[KEY, int("by").or("1")], Int, "Adds to an integer.").with(|e, a| step(e, a, b"INCRBY")),
-    cmd("decr", &[KEY, int("by").or("1")], Int, "Subtracts from an integer.").with(|e, a| step(e, a, b"DECRBY")),
+    cmd("incr", &[KEY, int("by").or("1")], Int, "Adds to an integer.").with_options(|e, a| step(e, a, b"INCRBY")),
+    cmd("decr", &[KEY, int("by").or("1")], Int, "Subtracts from an integer.").with_options(|e, a| step(e, a, b"DECRBY")),
     cmd("incrBy", &[KEY, int("value")], Int, "Adds to an integer."),
     cmd("decrBy", &[KEY, int("value")], Int, "Subtracts from an integer."),
     cmd("incrByFloat", &[KEY, float("value")], Float, "Adds to a float."),

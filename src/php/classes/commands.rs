@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::prelude::*;
 use crate::command::param::{keys, texts};
 use crate::command::raw::FORWARDED;
-use crate::command::{self, Command};
+use crate::command::{self, Arguments, Command, MOST_PLAIN};
+use crate::config::Serializer;
 use crate::php::exceptions;
 use crate::php::reply::Decoder;
 use crate::php::zend::Map;
@@ -41,6 +42,7 @@ pub fn methods() -> Vec<Method> {
     let of = |run: fn(&Call<'_>) -> Result<Zval>| {
         move |command: &'static Command| Method {
             command: Some(command),
+            plain_arity: command.plain_arity(),
             ..Method::new(command.name, command.params, command.doc_type(), command.doc, run)
         }
     };
@@ -55,33 +57,45 @@ fn command_of(call: &Call<'_>) -> &'static Command {
 fn run(call: &Call<'_>) -> Result<Zval> {
     let handle = call.state::<Handle>()?;
     let serializer = handle.session.client.options().format.serializer;
-    submit(call, &handle.session, &arguments::convert(call, serializer)?)
+    let given = call.arguments();
+    if call.method.plain_arity == Some(given.len()) && (given.len() == 1 || serializer == Serializer::None) {
+        let mut words: [&[u8]; MOST_PLAIN] = Default::default();
+        if words.iter_mut().zip(given).all(|(word, given)| zend::bytes_of(given).map(|bytes| *word = bytes).is_some()) {
+            return submit(call, &handle.session, Arguments::Plain(&words[..given.len()]));
+        }
+    }
+    submit(call, &handle.session, Arguments::Values(&arguments::convert(call, serializer)?))
 }
 
 fn forward(call: &Call<'_>) -> Result<Zval> {
     let handle = call.state::<Handle>()?;
     let name = plain(call)?.swap_remove(0);
-    submit(call, &handle.session, &[name, arguments::forwarded(call)?])
+    submit(call, &handle.session, Arguments::Values(&[name, arguments::forwarded(call)?]))
 }
 
-#[inline]
-fn submit(call: &Call<'_>, session: &Session, values: &[Value<'_>]) -> Result<Zval> {
+#[inline(always)]
+fn submit(call: &Call<'_>, session: &Session, values: Arguments<'_>) -> Result<Zval> {
     if session.mode() != Mode::Atomic {
         return session.queue(command_of(call), values).map(|()| call.this());
     }
-    let results = session.call(command_of(call), values)?;
+    run_now(session, command_of(call), values)
+}
+
+#[inline(never)]
+fn run_now(session: &Session, command: &'static Command, values: Arguments<'_>) -> Result<Zval> {
+    let results = session.call(command, values)?;
     match results.judge(session, 0)? {
         Judged::Reply(reply) => decode(&decoder(session), &results, 0, reply),
         refusal => refused(refusal),
     }
 }
 
-#[inline]
+#[inline(always)]
 fn decoder(session: &Session) -> Decoder {
     Decoder(session.client.options().format.clone())
 }
 
-#[inline]
+#[inline(always)]
 fn decode(decoder: &Decoder, results: &Results, index: usize, reply: Reply<'_>) -> Result<Zval> {
     let request = &results.requests[index];
     decoder.value(request.shape, reply, Reply(&results.encoded.bytes[request.wire.clone()]))
@@ -165,13 +179,16 @@ impl Gathering<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn request(&mut self, index: usize) -> Result<Zval> {
-        let value = self.results.judge(self.session, index).and_then(|judged| match judged {
-            Judged::Reply(reply) => decode(&self.decoder, self.results, index, reply),
-            refusal => refused(refusal),
-        });
-        value.or_else(|error| self.failure(error))
+        let value = match self.results.judge(self.session, index) {
+            Ok(Judged::Reply(reply)) => decode(&self.decoder, self.results, index, reply),
+            other => other.and_then(refused),
+        };
+        match value {
+            Ok(value) => Ok(value),
+            Err(error) => self.failure(error),
+        }
     }
 
     #[cold]

@@ -22,6 +22,8 @@ pub struct Method {
     pub doc: &'static str,
     pub run: fn(&Call<'_>) -> Result<Zval>,
     pub command: Option<&'static Command>,
+    /// The command's `plain_arity()`.
+    pub plain_arity: Option<usize>,
     pub is_static: bool,
     pub is_private: bool,
 }
@@ -34,7 +36,7 @@ impl Method {
         doc: &'static str,
         run: fn(&Call<'_>) -> Result<Zval>,
     ) -> Self {
-        Self { name, params, returns, doc, run, command: None, is_static: false, is_private: false }
+        Self { name, params, returns, doc, run, command: None, plain_arity: None, is_static: false, is_private: false }
     }
 
     pub const fn on_class(self) -> Self {

@@ -162,11 +162,13 @@ impl<'a> Call<'a> {
         this
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn state<T: 'static>(&self) -> Result<Rc<T>> {
         // SAFETY: the method's object outlives the call.
-        let state = unsafe { state_of(self.object()) }.and_then(|state| state.borrow().clone()?.downcast().ok());
-        state.ok_or_else(|| Error::refused("the object was not constructed: call parent::__construct()"))
+        match unsafe { state_of(self.object()) }.and_then(|state| state.borrow().clone()).map(Rc::downcast) {
+            Some(Ok(state)) => Ok(state),
+            _ => Err(Error::refused("the object was not constructed: call parent::__construct()")),
+        }
     }
 
     pub fn set_state(&self, value: Rc<dyn Any>) {
