@@ -32,7 +32,9 @@ $page = $fpm->page('$id = $_SERVER["QUERY_STRING"];
         echo $error::class;
     }', ['list' => addresses($servers)]);
 $usage = fn (): array => [
-    max(array_map(fn (int $pid): int => (int) explode('RssAnon:', file_get_contents("/proc/$pid/status"))[1], $workers)),
+    max(
+        array_map(fn (int $pid): int => (int) explode('RssAnon:', file_get_contents("/proc/$pid/status"))[1], $workers)
+    ),
     max(array_map(fn (int $pid): int => count(scandir("/proc/$pid/fd")) - 2, $workers)),
 ];
 
@@ -45,7 +47,9 @@ foreach ($fpm->getMany($page, $requests, 4) as $number => $outcome) {
         $mend = null;
     } elseif (!$mend && $number % 2000 === 1000) {
         $victim = $servers[mt_rand(0, 4)];
-        [$break, $mend] = ++$faults % 2 ? [$victim->stop(...), $victim->start(...)] : [$victim->freeze(...), $victim->thaw(...)];
+        [$break, $mend] = ++$faults % 2 ? [$victim->stop(...), $victim->start(...)] : [
+            $victim->freeze(...), $victim->thaw(...),
+        ];
         $break();
         $mendAt = microtime(true) + 0.3;
     }
@@ -55,7 +59,10 @@ foreach ($fpm->getMany($page, $requests, 4) as $number => $outcome) {
 }
 printf("%d faults; %s\n", $faults, urldecode(http_build_query($outcomes, '', ', ')));
 
-same([], preg_grep('/^(served|RedisShard.(Connection|OutcomeUnknown|)Exception)$/', array_keys($outcomes), PREG_GREP_INVERT));
+same(
+    [],
+    preg_grep('/^(served|RedisShard.(Connection|OutcomeUnknown|)Exception)$/', array_keys($outcomes), PREG_GREP_INVERT)
+);
 sameItems($workers, $fpm->workers(), 'the workers:');
 between(0, $samples[0][0] + 512, end($samples)[0], 'memory in kB:');
 between(0, $samples[0][1] + 5, max(array_column($samples, 1)), 'descriptors:');

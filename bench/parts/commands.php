@@ -20,7 +20,10 @@ $pipeline = static function (object $redis): array {
 $works = [
     ['GET, 32 bytes', 0.95, 3000, [['GET', 'small']], fn (object $redis): string => $redis->get('small')],
     ['SET, 32 bytes', 0.95, 3000, [['SET', 'small', $value]], fn (object $redis): bool => $redis->set('small', $value)],
-    ['LRANGE of 1,000', 0.5, 300, [['LRANGE', 'list', 0, -1]], fn (object $redis): array => $redis->lRange('list', 0, -1)],
+    [
+        'LRANGE of 1,000', 0.5, 300, [['LRANGE', 'list', 0, -1]],
+        fn (object $redis): array => $redis->lRange('list', 0, -1),
+    ],
     ['HGETALL of 500', 0.5, 300, [['HGETALL', 'hash']], fn (object $redis): array => $redis->hGetAll('hash')],
     ['GET of 1 MB', 0.6, 100, [['GET', 'large']], fn (object $redis): string => $redis->get('large')],
     ['Pipeline of 1,000 GETs', 0.6, 100, array_fill(0, 1000, ['GET', 'small']), $pipeline],
@@ -35,7 +38,9 @@ foreach (['one core' => (string) (int) $cores, 'any cores' => $cores] as $placem
     echo "Client CPU, with client and server on $placement:\n\n";
     comparisons();
     foreach ($works as [$name, $goal, $runs, $commands, $work]) {
-        $calls = [fn (): mixed => $work($peer), fn (): mixed => $work($ours), new Floor([$server->address => $commands])];
+        $calls = [
+            fn (): mixed => $work($peer), fn (): mixed => $work($ours), new Floor([$server->address => $commands]),
+        ];
         race($name, 'phpredis', $goal, cpuClock(...), $runs, $calls);
     }
     echo "\n";

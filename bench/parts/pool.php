@@ -30,8 +30,11 @@ heading('8 workers, 10 shards, 5 random GETs a request', 'Connections held', 'Re
 [$marks, $top] = ['', ceil(max($rates) / 1000) * 1000];
 foreach (array_keys($sites) as $index => $name) {
     row("`$name`", $held[$index], (int) $rates[$index]);
-    [$x, $y, $colour] = [70 + $held[$index] * 6, (int) (290 - $rates[$index] / $top * 260), $index ? '#0b62a4' : '#b3461d'];
-    $marks .= "<circle cx='$x' cy='$y' r='5' fill='$colour'/><text x='$x' y='" . $y - 10 . "' fill='$colour'>$name</text>\n";
+    [$x, $y, $colour] = [
+        70 + $held[$index] * 6, (int) (290 - $rates[$index] / $top * 260), $index ? '#0b62a4' : '#b3461d',
+    ];
+    $marks .= "<circle cx='$x' cy='$y' r='5' fill='$colour'/>";
+    $marks .= "<text x='$x' y='" . $y - 10 . "' fill='$colour'>$name</text>\n";
 }
 foreach (range(0, 4) as $tick) {
     $marks .= "<text x='" . 70 + $tick * 120 . "' y='308'>" . $tick * 20 . '</text>';

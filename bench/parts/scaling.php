@@ -9,7 +9,11 @@ $prelude = '$status = fn ($field) => (int) explode("$field:", file_get_contents(
     $redis = new RedisShard(array_slice($list, 0, $shards), ["read_timeout" => 60]);
     $redis->ping();';
 $run = fn (string $code, int $size, int $shards): string =>
-    Process::php($prelude . $code, ['list' => $list, 'size' => $size, 'shards' => $shards], ['memory_limit' => -1])->finish();
+    Process::php(
+        $prelude . $code,
+        ['list' => $list, 'size' => $size, 'shards' => $shards],
+        ['memory_limit' => -1]
+    )->finish();
 $measure = static function (string $setUp, string $work, int $size, int $shards) use ($run): array {
     $code = $setUp . '$before = $status("VmRSS"); $start = hrtime(true);' . $work
         . 'echo (hrtime(true) - $start) / 1e9, " ", $status("VmHWM") - $before;';
@@ -20,7 +24,9 @@ $measure = static function (string $setUp, string $work, int $size, int $shards)
 $keys = '$keys = range(1, $size);';
 $works = [
     '`mget` of 100,000 keys' => [$keys, '$redis->mget($keys);', [100_000, 4], [1_000_000, 4]],
-    'A reply of 10 MB' => ['$redis->del("v"); $redis->setRange("v", $size, "x");', '$redis->get("v");', [10 << 20, 1], [100 << 20, 1]],
+    'A reply of 10 MB' => [
+        '$redis->del("v"); $redis->setRange("v", $size, "x");', '$redis->get("v");', [10 << 20, 1], [100 << 20, 1],
+    ],
     'A pipeline of 100,000' => [
         '', 'for ($redis->pipeline(); $size--;) { $redis->get($size); } $redis->exec();', [100_000, 4], [1_000_000, 4],
     ],

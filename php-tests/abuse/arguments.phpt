@@ -29,7 +29,9 @@ class Meddler
 
 ini_set('memory_limit', '512M');
 set_error_handler(fn () => true);
-$server = new Server(['--rename-command', 'MIGRATE', '', '--rename-command', 'REPLICAOF', '', '--rename-command', 'SLAVEOF', '']);
+$server = new Server(
+    ['--rename-command', 'MIGRATE', '', '--rename-command', 'REPLICAOF', '', '--rename-command', 'SLAVEOF', '']
+);
 $list = [$server->address, "$server->address:1"];
 $redis = new RedisShard($list, ['read_timeout' => 30]);
 $survives = function (callable $call): void {
@@ -43,9 +45,11 @@ $recursive = [1];
 $recursive[] = &$recursive;
 $referenced = 'text';
 $oddities = [
-    null, true, false, 0, -1, 2, PHP_INT_MAX, PHP_INT_MIN, 0.5, NAN, INF, -INF, '', "\0\xff", '3', str_repeat('x', 70_000),
+    null, true, false, 0, -1, 2, PHP_INT_MAX, PHP_INT_MIN, 0.5, NAN, INF, -INF, '', "\0\xff", '3',
+    str_repeat('x', 70_000),
     [], [[]], [null, 1.5], ['a' => 'b', 5 => [1]], ["\xff" => &$referenced], range(1, 300), $recursive, STDIN,
-    ['count' => [], 'limit' => [NAN, 'x'], 'EX' => PHP_INT_MAX, 'resource' => 1, 'token' => 2], new stdClass(), fn () => 1,
+    ['count' => [], 'limit' => [NAN, 'x'], 'EX' => PHP_INT_MAX, 'resource' => 1, 'token' => 2], new stdClass(),
+    fn () => 1,
     new Meddler(fn () => throw new DomainException()), new Meddler(fn () => $redis->close()),
     new Meddler(fn () => $redis->reinit($list)), new Meddler(fn () => $redis->setOption(1, mt_rand(0, 1))),
 ];
@@ -64,8 +68,14 @@ scenarios([
                     continue;
                 }
                 for ($round = 0; $round < 60 / slowdown(); $round++) {
-                    $count = mt_rand(max(0, $method->getNumberOfRequiredParameters() - 1), $method->getNumberOfParameters() + 1);
-                    $arguments = array_map(fn () => mt_rand(0, 2) ? $oddities[array_rand($oddities)] : '3', array_fill(0, $count, 0));
+                    $count = mt_rand(
+                        max(0, $method->getNumberOfRequiredParameters() - 1),
+                        $method->getNumberOfParameters() + 1
+                    );
+                    $arguments = array_map(
+                        fn () => mt_rand(0, 2) ? $oddities[array_rand($oddities)] : '3',
+                        array_fill(0, $count, 0)
+                    );
                     $isClient = method_exists($object, 'multi');
                     $mode = preg_match($waits, $method->name) ? 'multi' : ['', '', 'multi', 'pipeline'][$round % 4];
                     if (preg_match($waits, $method->name) && (!$isClient || array_filter($arguments, 'is_object'))) {
@@ -82,19 +92,35 @@ scenarios([
         same([true, 'v'], [$redis->set('after', 'v'), $redis->get('after')]);
     },
     'random addresses and options' => function () use ($oddities, $survives, $list) {
-        $names = ['auth', 'tls', 'previous', 'prefix', 'heartbeat', 'allowed_classes', 'host', 'sentinels', 'timeout', 'backoff'];
+        $names = [
+            'auth', 'tls', 'previous', 'prefix', 'heartbeat', 'allowed_classes', 'host', 'sentinels', 'timeout',
+            'backoff',
+        ];
         foreach ($oddities as $value) {
             foreach ($names as $name) {
                 $survives(fn () => new RedisShard([$value, [$name => $value]]));
                 $survives(fn () => RedisShard::cluster($list, [$name => $value]));
                 $survives(fn () => new RedLock([['a', $value, $value]], $value, $value, [$name => $value]));
-                $survives(fn () => (new RedisShard($list))->queue('q', [$name => $value])->work(fn () => 1, ['max_jobs' => -1, $name => $value]));
+                $survives(
+                    fn () => (new RedisShard($list))->queue('q', [$name => $value])->work(
+                        fn () => 1,
+                        ['max_jobs' => -1, $name => $value]
+                    )
+                );
             }
         }
     },
     'an object that skipped its constructor' => function () use ($survives) {
         foreach (get_class_methods(RedisShard::class) as $name) {
-            $survives(fn () => (new Unconstructed())->$name(...array_fill(0, (new ReflectionMethod(RedisShard::class, $name))->getNumberOfRequiredParameters(), '1')));
+            $survives(
+                fn () => (new Unconstructed())->$name(
+                    ...array_fill(
+                        0,
+                        (new ReflectionMethod(RedisShard::class, $name))->getNumberOfRequiredParameters(),
+                        '1'
+                    )
+                )
+            );
         }
         throws(RedisShard\Exception::class, 'parent::__construct()', fn () => (new Unconstructed())->get('a'));
         $bare = (new ReflectionClass(RedLock::class))->newInstanceWithoutConstructor();
@@ -126,7 +152,10 @@ scenarios([
         same(1, $server->call('EXISTS', 'fiber'));
         $fibers[0]->resume();
         unset($fibers);
-        same(['resumed', 0, 1], [$redis->get('text'), $server->call('EXISTS', 'fiber'), $redis->queue('fibers')->stats()['reserved']]);
+        same(
+            ['resumed', 0, 1],
+            [$redis->get('text'), $server->call('EXISTS', 'fiber'), $redis->queue('fibers')->stats()['reserved']]
+        );
     },
 ]);
 ?>

@@ -17,9 +17,15 @@ $redis = new RedisShard($proxy->addresses, ['errors' => 'silent', 'read_timeout'
 scenarios([
     'what is not RESP, or is past a limit, is a quick error' => function () use ($proxy, $redis) {
         $replies = [
-            [ConnectionException::class, 'malformed', ["HTTP/1.1 400\r\n", "\$-2\r\n", "\$1\r\nab\r\n", ":1x\r\n", "%0\r\n"]],
+            [
+                ConnectionException::class, 'malformed',
+                ["HTTP/1.1 400\r\n", "\$-2\r\n", "\$1\r\nab\r\n", ":1x\r\n", "%0\r\n"],
+            ],
             [RedisShard\Exception::class, 'nested too deep', [str_repeat("*1\r\n", 10_000)]],
-            [RedisShard\Exception::class, 'memory_limit', ["\$999999999\r\n", "*999999999\r\n", "*9223372036854775807\r\n"]],
+            [
+                RedisShard\Exception::class, 'memory_limit',
+                ["\$999999999\r\n", "*999999999\r\n", "*9223372036854775807\r\n"],
+            ],
         ];
         foreach ($replies as [$class, $cause, $cases]) {
             foreach ($cases as $canned) {
@@ -37,7 +43,12 @@ scenarios([
     },
     'the deepest reply fits the stack of a Fiber' => function () use ($proxy, $redis) {
         $proxy->set(canned: str_repeat("*1\r\n", 128) . ":1\r\n");
-        foreach ([fn () => $redis->eval('', ['a'], 1), fn () => $redis->xInfo('STREAM', 'a'), fn () => $redis->function('list')] as $call) {
+        foreach (
+            [
+                fn () => $redis->eval('', ['a'], 1), fn () => $redis->xInfo('STREAM', 'a'),
+                fn () => $redis->function('list'),
+            ] as $call
+        ) {
             ($fiber = new Fiber($call))->start();
             same(true, is_array($fiber->getReturn()));
         }
@@ -49,10 +60,16 @@ scenarios([
             return match (mt_rand($depth ? 0 : 4, $depth < 3 ? 8 : 5)) {
                 0 => "\$3\r\n1.5\r\n", 1 => "\$4\r\ndone\r\n", 2 => "\$-1\r\n", 3 => "*-1\r\n",
                 4 => [":-9223372036854775808\r\n", ":7\r\n", "+\xff\r\n"][$count % 3], 5 => "-ERR \xff\0\r\n",
-                default => "*$count\r\n" . implode('', array_map(fn () => $random($depth + 1), array_fill(0, $count, 0))),
+                default => "*$count\r\n" . implode(
+                    '',
+                    array_map(fn () => $random($depth + 1), array_fill(0, $count, 0))
+                ),
             };
         };
-        $two = new RedisShard([$proxy->addresses[0], "localhost:" . explode(':', $proxy->addresses[0])[1]], ['errors' => 'silent']);
+        $two = new RedisShard(
+            [$proxy->addresses[0], "localhost:" . explode(':', $proxy->addresses[0])[1]],
+            ['errors' => 'silent']
+        );
         $names = array_combine(array_keys(Example::FIXTURES), array_keys(Example::FIXTURES));
         $calls = [
             ...array_map(

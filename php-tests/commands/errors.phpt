@@ -57,7 +57,11 @@ scenarios([
     },
     'what would change a shared connection is refused' => function () use ($redis) {
         foreach (['SELECT', 'auth', 'HELLO', 'RESET', 'MONITOR', 'PSYNC', 'MULTI', 'WATCH', ' subscribe'] as $verb) {
-            throws(RedisShard\Exception::class, 'shared connection', fn () => $redis->redis('a')->rawCommand($verb, '1'));
+            throws(
+                RedisShard\Exception::class,
+                'shared connection',
+                fn () => $redis->redis('a')->rawCommand($verb, '1')
+            );
         }
         throws(ValueError::class, 'NUL', fn () => $redis->redis('a')->rawCommand("SELECT\0", '1'));
         throws(RedisShard\Exception::class, 'give the db in the address', fn () => $redis->select(1));
@@ -66,7 +70,9 @@ scenarios([
         throws(RedisShard\Exception::class, 'call it on redis($key)', fn () => $redis->config('GET', 'port'));
     },
     'scalars are cast as PHP casts them' => function () use ($redis) {
-        foreach ([[12, 1.5, '1.5'], [1.5, true, '1'], [true, false, ''], ["\xff\0", null, ''], ['', -0.0, '-0']] as $case) {
+        foreach (
+            [[12, 1.5, '1.5'], [1.5, true, '1'], [true, false, ''], ["\xff\0", null, ''], ['', -0.0, '-0']] as $case
+        ) {
             same([true, $case[2]], [$redis->set($case[0], $case[1]), $redis->get((string) $case[0])]);
         }
         same([true, 100], [$redis->expire(timeout: '100', key: 12), $redis->ttl('12')]);

@@ -17,7 +17,9 @@ $values = [null, true, false, 0, -7, 1.5, '', 'a<b>/é', '12', [], [1, 'k' => [2
 
 scenarios([
     'each reads what the other wrote, and the bytes are equal' => function () use ($server, $values) {
-        foreach (['php' => Redis::SERIALIZER_PHP, 'json' => Redis::SERIALIZER_JSON, 'igbinary' => 2] as $name => $code) {
+        foreach (
+            ['php' => Redis::SERIALIZER_PHP, 'json' => Redis::SERIALIZER_JSON, 'igbinary' => 2] as $name => $code
+        ) {
             $ours = new RedisShard([$server->address], ['prefix' => 'p:', 'serializer' => $name]);
             ($theirs = new Redis())->connect('127.0.0.1', $server->port);
             $theirs->setOption(Redis::OPT_PREFIX, 'p:');

@@ -131,7 +131,11 @@ scenarios([
     'when a shard fails, nothing that was popped is lost' => function () use ($redis, $servers, $a, $b) {
         $redis->pipeline()->del($a)->rPush($a, 'job')->exec();
         $servers[1]->stop();
-        $error = throws(ConnectionException::class, $servers[1]->address, $redis->pipeline()->lPop($a)->lPop($b)->exec(...));
+        $error = throws(
+            ConnectionException::class,
+            $servers[1]->address,
+            $redis->pipeline()->lPop($a)->lPop($b)->exec(...)
+        );
         same(['job', ConnectionException::class], [$error->getResults()[0], $error->getResults()[1]::class]);
         $error = throws(ConnectionException::class, 'did their part', fn () => $redis->mset([$a => 1, $b => 2]));
         same([[$servers[1]->address], '1'], [$error->getFailedShards(), $redis->get($a)]);

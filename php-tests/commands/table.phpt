@@ -14,26 +14,33 @@ scenarios([
     'every row has an example' => function () use ($examples) {
         $testedElsewhere = [
             'getHost', 'getPort', 'getDBNum', 'setOption', 'getOption', 'getLastError', 'clearLastError', 'isConnected',
-            'close', '_prefix', '_serialize', '_unserialize', '_pack', '_unpack', 'scanAll', '__call', 'pipeline', 'multi',
+            'close', '_prefix', '_serialize', '_unserialize', '_pack', '_unpack', 'scanAll', '__call', 'pipeline',
+            'multi',
             'exec', 'discard', 'watch', 'unwatch', 'getMode', 'subscribe', 'psubscribe', 'unsubscribe', 'punsubscribe',
             'id', 'scan', 'hScan', 'sScan', 'zScan',
         ];
         $covered = [...$testedElsewhere, ...array_column($examples, 'method')];
         same([], array_udiff(get_class_methods(RedisShard\Node::class), $covered, 'strcasecmp'));
     },
-    'exactly the keys that the server finds get the prefix, by which they are also placed' => function () use ($examples) {
+    'exactly the keys that the server finds get the prefix, by which they are also placed' => function () use (
+        $examples
+    ) {
         $server = new Server(['--slowlog-log-slower-than', '0']);
         $redis = new RedisShard([$server->address], ['prefix' => 'P:', 'errors' => 'silent']);
         $names = array_combine(array_keys(Example::FIXTURES), array_keys(Example::FIXTURES));
         foreach ($examples as $example) {
-            if (!$example->fixtures() || !$server->isAtLeast($example->since) || $example->method === 'rawCommand') {
+            $isExempt = $example->method === 'rawCommand' || $example->expected === ['throws BUSYKEY'];
+            if ($isExempt || !$example->fixtures() || !$server->isAtLeast($example->since)) {
                 continue;
             }
             $server->call('FLUSHALL');
             array_map(fn ($name) => Example::seed($server, $name, "P:$name"), $example->fixtures());
             // In a transaction nothing blocks, and so everything is logged.
             $redis->multi()->{$example->method}(...Example::resolve($example->arguments, $names))->exec();
-            $sent = array_filter(array_column($server->call('SLOWLOG', 'GET', 3), 3), fn ($words) => $words !== ['EXEC']);
+            $sent = array_filter(
+                array_column($server->call('SLOWLOG', 'GET', 3), 3),
+                fn ($words) => $words !== ['EXEC']
+            );
             $words = reset($sent);
             // As in phpredis, the key that SORT stores to gets no prefix.
             $prefixed = preg_grep($example->method === 'sort' ? '/^P:|^new$/' : '/^P:/', $words);

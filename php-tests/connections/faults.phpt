@@ -109,7 +109,10 @@ scenarios([
             $proxy->set(deaf: true);
             takes(0.2, 0.2, fn () => throws(ConnectionException::class, 'connect: timed out', $redis->ping(...)));
             throws(ConnectionException::class, 'not trying again', $redis->ping(...));
-            $patient = new RedisShard(["redis://:secret@{$proxy->addresses[0]}"], ['connect_timeout' => 30, 'read_timeout' => 30]);
+            $patient = new RedisShard(
+                ["redis://:secret@{$proxy->addresses[0]}"],
+                ['connect_timeout' => 30, 'read_timeout' => 30]
+            );
             $proxy->set();
             same([true, true], [$patient->ping(), $patient->close()]);
             poolHas(0);

@@ -7,6 +7,7 @@ use RedisShard\ConnectionException;
 use Support\Certificates;
 use Support\Process;
 use Support\Proxy;
+use Support\Server;
 
 require __DIR__ . '/../support/bootstrap.php';
 
@@ -14,7 +15,11 @@ $certificates = new Certificates();
 [$server, $tlsAddress] = $certificates->server();
 
 scenarios([
-    'children open their own sockets, and the parent keeps its' => function () use ($certificates, $server, $tlsAddress) {
+    'children open their own sockets, and the parent keeps its' => function () use (
+        $certificates,
+        $server,
+        $tlsAddress
+    ) {
         foreach ([$server->address, $tlsAddress] as $address) {
             $options = ['persistent' => true, 'tls' => ['cafile' => $certificates->authority]];
             $output = Process::php('$redis = new RedisShard([$address], $options);

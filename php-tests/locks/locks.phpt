@@ -23,17 +23,28 @@ scenarios([
                 $states = str_split(str_pad(base_convert("$mix", 10, 3), $count, '0', STR_PAD_LEFT));
                 [$free, $taken, $key] = [array_keys($states, '0'), array_keys($states, '1'), "$count:$mix"];
                 array_map(fn ($at) => $servers[$at]->call('SET', $key, 'other'), $taken);
-                $list = array_map(fn ($at) => $states[$at] === '2' ? $down[$at] : $servers[$at]->address, array_keys($states));
+                $list = array_map(
+                    fn ($at) => $states[$at] === '2' ? $down[$at] : $servers[$at]->address,
+                    array_keys($states)
+                );
                 $locks = new RedLock($list, 0, 1, $patient + ['persistent' => true]);
                 $lock = $locks->lock($key, 600_000);
                 same(count($free) >= $quorum, $lock !== false, $key);
                 same(count($free) + count($taken) >= $quorum, $locks->getLastError() === null, $key);
-                $lock || until('no key of ours is left', fn () => !array_diff($values($servers, $key), ['other', null]));
+                $lock || until(
+                    'no key of ours is left',
+                    fn () => !array_diff($values($servers, $key), ['other', null])
+                );
             }
         }
     },
     'it works with the arguments of the userland class, beside a plain client' => function () use ($five, $values) {
-        $locks = new RedLock(array_map(fn ($server) => ['127.0.0.1', $server->port, 5.0], $five), 200, 0, ['timeout' => 9]);
+        $locks = new RedLock(
+            array_map(fn ($server) => ['127.0.0.1', $server->port, 5.0], $five),
+            200,
+            0,
+            ['timeout' => 9]
+        );
         $lock = $locks->lock('order:7', 100_000.0);
         same(['validity', 'resource', 'token'], array_keys($lock));
         between(80_000, 98_998, $lock['validity']);
@@ -58,7 +69,11 @@ scenarios([
         $lock = $locks->lock('late', 60_000);
         until('it has the key', fn () => $five[0]->call('GET', 'late') === $lock['token']);
     },
-    'frozen servers are not waited for, and their late replies are no votes' => function () use ($five, $values, $patient) {
+    'frozen servers are not waited for, and their late replies are no votes' => function () use (
+        $five,
+        $values,
+        $patient
+    ) {
         $locks = new RedLock(addresses($five), 0, 1, $patient);
         $locks->unlock($locks->lock('warm', 60_000));
         array_map(fn ($server) => $server->freeze(), $frozen = array_slice($five, 3));
@@ -105,7 +120,10 @@ scenarios([
         foreach (['exit', 'str_repeat("x", PHP_INT_MAX >> 8)'] as $ending) {
             $code = '(new RedLock($list, options: ["timeout" => 9]))->synchronized("e", 600000,
                 function () { echo "held"; ' . $ending . '; });';
-            contains('held', Process::php($code, ['list' => addresses($five)], ['memory_limit' => '64M'])->finish(null));
+            contains(
+                'held',
+                Process::php($code, ['list' => addresses($five)], ['memory_limit' => '64M'])->finish(null)
+            );
             until("it is released after $ending", fn () => !array_filter($values($five, 'e')));
         }
     },

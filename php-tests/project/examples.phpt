@@ -23,7 +23,10 @@ scenarios([
     },
     'the demo leaves nothing on servers that it is given' => function () use ($root) {
         $server = new Server();
-        contains('Locked again', (new Process([PHP_BINARY, "$root/examples/demo.php", $server->address, "$server->address:1"]))->finish());
+        contains(
+            'Locked again',
+            (new Process([PHP_BINARY, "$root/examples/demo.php", $server->address, "$server->address:1"]))->finish()
+        );
         same("# Keyspace\r\n", $server->call('INFO', 'keyspace'));
     },
     'under php-fpm the connections stay in the pool' => function () use ($root) {
@@ -34,7 +37,11 @@ scenarios([
     },
     'the README' => function () use ($root) {
         preg_match_all('/```php\n(.*?)```/s', file_get_contents("$root/README.md"), $blocks);
-        $code = str_replace(['10.0.0.1:6379', '10.0.0.2:6379', '10.0.0.3:6379'], addresses($servers = servers(3)), implode('', $blocks[1]));
+        $code = str_replace(
+            ['10.0.0.1:6379', '10.0.0.2:6379', '10.0.0.3:6379'],
+            addresses($servers = servers(3)),
+            implode('', $blocks[1])
+        );
         preg_match_all('~// prints (.*)~', $code, $promised);
         same(implode('', $promised[1]), Process::php($code)->finish());
         between(3, INF, count($promised[1]));

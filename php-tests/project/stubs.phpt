@@ -44,11 +44,15 @@ scenarios([
     'Composer installs them, and loads none' => function () use ($stubs) {
         mkdir($project = Scratch::directory() . '/project');
         file_put_contents("$project/composer.json", json_encode([
-            'repositories' => [['type' => 'path', 'url' => $stubs, 'options' => ['symlink' => false]], ['packagist.org' => false]],
+            'repositories' => [
+                ['type' => 'path', 'url' => $stubs, 'options' => ['symlink' => false]], ['packagist.org' => false],
+            ],
             'require-dev' => ['redis-shard/stubs' => '*@dev'],
         ]));
         $environment = ['COMPOSER_HOME' => "$project/home", 'COMPOSER_ALLOW_SUPERUSER' => 1];
-        (new Process(['env', '-u', 'PHP_INI_SCAN_DIR', 'composer', 'install', '-n', '-d', $project], $environment))->finish();
+        (
+            new Process(['env', '-u', 'PHP_INI_SCAN_DIR', 'composer', 'install', '-n', '-d', $project], $environment)
+        )->finish();
         same(true, is_file("$project/vendor/redis-shard/stubs/src/RedLock.php"));
         $code = "require '$project/vendor/autoload.php'; var_export(class_exists('RedLock'));";
         same('false', (new Process([PHP_BINARY, '-n', '-r', $code]))->finish());

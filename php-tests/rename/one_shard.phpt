@@ -18,7 +18,10 @@ $works = function (RedisShard $redis) {
     $redis->flushAll();
     $redis->psetex('a', 3_600_000, 'A');
     $redis->rPush('b', 'old');
-    same([false, true, 'A', 0], [$redis->renameNx('a', 'b'), $redis->rename('a', 'b'), $redis->get('b'), $redis->exists('a')]);
+    same(
+        [false, true, 'A', 0],
+        [$redis->renameNx('a', 'b'), $redis->rename('a', 'b'), $redis->get('b'), $redis->exists('a')]
+    );
     between(3_500_000, 3_600_000, $redis->pttl('b'));
     same([false, 'ERR no such key', 'A'], [$redis->rename('a', 'b'), $redis->getLastError(), $redis->get('b')]);
     same([true, false, true], [$redis->rename('b', 'b'), $redis->renameNx('b', 'b'), $redis->renameNx('b', 'c')]);
@@ -49,7 +52,10 @@ scenarios([
         throws(ServerException::class, 'NOPERM', fn () => $redis->rename('a', 'b'));
         same(false, isset($plain->commandCounts()['eval']));
     },
-    'the way is known before a pipeline or transaction starts, and is remembered' => function () use ($plain, $denying) {
+    'the way is known before a pipeline or transaction starts, and is remembered' => function () use (
+        $plain,
+        $denying
+    ) {
         foreach (['pipeline', 'multi'] as $mode) {
             $redis = $denying('-rename');
             $redis->$mode()->set('a', 1)->rename('a', 'b')->rename('a', 'b')->renameNx('b', 'b')->get('b');

@@ -7,6 +7,7 @@ use RedisShard\ConnectionException;
 use RedisShard\OutcomeUnknownException;
 use Support\Process;
 use Support\Proxy;
+use Support\Scratch;
 use Support\Server;
 use Support\Twemproxy;
 
@@ -47,7 +48,15 @@ $dieAt = function (int $step, string $action) use ($proxy, $redis, $from, $to, $
 };
 
 scenarios([
-    'after one cut the client itself finds out what happened' => function () use ($proxy, $redis, $from, $to, $prepare, $tries, $isSettled) {
+    'after one cut the client itself finds out what happened' => function () use (
+        $proxy,
+        $redis,
+        $from,
+        $to,
+        $prepare,
+        $tries,
+        $isSettled
+    ) {
         foreach (STEPS as $step) {
             foreach (['cut before', 'cut after'] as $action) {
                 $prepare();
@@ -61,7 +70,11 @@ scenarios([
             }
         }
     },
-    'recoverMoves() settles what a dead client left, once it is old enough' => function () use ($redis, $dieAt, $isSettled) {
+    'recoverMoves() settles what a dead client left, once it is old enough' => function () use (
+        $redis,
+        $dieAt,
+        $isSettled
+    ) {
         $counts = [[0, 0], [0, 0], [0, 0], [0, 1], [0, 1], [1, 0], [1, 0], [0, 0], [0, 0], [0, 0]];
         foreach (STEPS as $step) {
             foreach (['cut before', 'cut after'] as $later => $action) {
@@ -84,7 +97,13 @@ scenarios([
             $isSettled($step >= 3);
         }
     },
-    'a value whose name is in use again is parked, whatever the hosts are called' => function () use ($servers, $redis, $from, $to, $dieAt) {
+    'a value whose name is in use again is parked, whatever the hosts are called' => function () use (
+        $servers,
+        $redis,
+        $from,
+        $to,
+        $dieAt
+    ) {
         $dieAt(2, 'cut after');
         $redis->set($from, 'newer');
         same(1, (new RedisShard([$servers[0]->address]))->recoverMoves(0)['foreign']);
@@ -107,7 +126,14 @@ scenarios([
         throws(ConnectionException::class, 'as they were', fn () => $redis->rename($from, $to));
         $isSettled(false);
     },
-    'a client that stalls and resumes after recovery does no harm' => function () use ($proxy, $redis, $from, $to, $prepare, $isSettled) {
+    'a client that stalls and resumes after recovery does no harm' => function () use (
+        $proxy,
+        $redis,
+        $from,
+        $to,
+        $prepare,
+        $isSettled
+    ) {
         foreach (STEPS as $step) {
             $prepare();
             $proxy->set(at: $step, action: 'hold');

@@ -21,22 +21,35 @@ $ways = [
     'two servers without RENAME' => new RedisShard(addresses(array_slice($servers, 2))),
     'twemproxy' => new RedisShard([$twemproxy->address], ['proxy' => true]),
 ];
-$names = fn (RedisShard $redis, string $stem) => [keyOn($redis, 0, "a$stem"), keyOn($redis, count($redis->nodes()) - 1, "b$stem")];
+$names = fn (RedisShard $redis, string $stem) => [
+    keyOn($redis, 0, "a$stem"), keyOn($redis, count($redis->nodes()) - 1, "b$stem"),
+];
 $keysLeft = fn () => array_sum(array_map(fn ($one) => $one->call('DBSIZE') + $one->callIn(1, 'DBSIZE'), $servers));
 $two = $ways['two servers'];
 
 scenarios([
-    'each type, with and without a TTL, onto a missing and an existing key' => function () use ($ways, $servers, $names, $keysLeft) {
+    'each type, with and without a TTL, onto a missing and an existing key' => function () use (
+        $ways,
+        $servers,
+        $names,
+        $keysLeft
+    ) {
         foreach (['str', 'hash', 'list', 'set', 'zset', 'stream'] as $type) {
             Example::seed($servers[3], $type, 'model');
             $dump = $servers[3]->call('DUMP', 'model');
             $servers[3]->call('DEL', 'model');
             foreach ($ways as $way => $redis) {
-                foreach ([[0, false], [0, true], [(int) (900 * slowdown()), true], [3_600_000, false]] as [$ttl, $exists]) {
+                foreach (
+                    [[0, false], [0, true], [(int) (900 * slowdown()), true], [3_600_000, false]] as [$ttl, $exists]
+                ) {
                     [$from, $to] = $names($redis, "$type$ttl$exists");
                     $exists && $redis->setex($to, 50, 'old');
                     $redis->restore($from, $ttl, $dump);
-                    same([true, $dump, 0], [$redis->rename($from, $to), $redis->dump($to), $redis->exists($from)], "$way $type");
+                    same(
+                        [true, $dump, 0],
+                        [$redis->rename($from, $to), $redis->dump($to), $redis->exists($from)],
+                        "$way $type"
+                    );
                     between($ttl ? max(1, $ttl - 60_000) : -1, $ttl ?: -1, $redis->pttl($to), "$way $type");
                     same([1, 0], [$redis->del($to), $keysLeft()], "$way $type");
                 }
@@ -47,12 +60,26 @@ scenarios([
         foreach ($ways as $way => $redis) {
             [$from, $to] = $names($redis, '');
             $redis->set($to, 'old');
-            same([false, 'ERR no such key', false], [$redis->rename($from, $to), $redis->getLastError(), $redis->copy($from, $to)]);
+            same(
+                [false, 'ERR no such key', false],
+                [$redis->rename($from, $to), $redis->getLastError(), $redis->copy($from, $to)]
+            );
             $redis->setex($from, 500, 'new');
-            same([false, false, true], [$redis->renameNx($from, $to), $redis->copy($from, $to), $redis->rename($to, $to)], $way);
-            same([['new', 'old'], true], [$redis->mget([$from, $to]), $redis->copy($from, $to, ['replace' => true])], $way);
+            same(
+                [false, false, true],
+                [$redis->renameNx($from, $to), $redis->copy($from, $to), $redis->rename($to, $to)],
+                $way
+            );
+            same(
+                [['new', 'old'], true],
+                [$redis->mget([$from, $to]), $redis->copy($from, $to, ['replace' => true])],
+                $way
+            );
             between(400, 500, $redis->ttl($to));
-            same([1, true, 1, 0], [$redis->del($to), $redis->renameNx($from, $to), $redis->del($from, $to), $keysLeft()]);
+            same(
+                [1, true, 1, 0],
+                [$redis->del($to), $redis->renameNx($from, $to), $redis->del($from, $to), $keysLeft()]
+            );
         }
     },
     'a key in its last millisecond never becomes permanent' => function () use ($ways, $names, $keysLeft) {
@@ -79,7 +106,10 @@ scenarios([
     },
     'it keeps its place in a pipeline, and has none in a transaction' => function () use ($two, $names) {
         [$from, $to] = $names($two, 'order');
-        $two->pipeline()->set($from, 1)->get($to)->rename($from, $to)->incr($to)->get($from)->rename($from, $to)->del($to);
+        $two->pipeline()->set($from, 1)->get($to)->rename(
+            $from,
+            $to
+        )->incr($to)->get($from)->rename($from, $to)->del($to);
         same([true, false, true, 2, false, false, 1], $two->exec());
         throws(CrossShardException::class, $to, fn () => $two->multi()->rename($from, $to)->exec());
     },
@@ -92,7 +122,10 @@ scenarios([
         throws(RedisShard\Exception::class, 'max_move_bytes', fn () => $small->rename($from, $to));
         throws(RedisShard\Exception::class, 'max_move_bytes', fn () => $small->copy($from, $to));
         $code = 'try { (new RedisShard($list))->rename($from, $to); } catch (Exception $e) { echo $e->getMessage(); }';
-        contains('memory_limit', Process::php($code, compact('list', 'from', 'to'), ['memory_limit' => '6M'])->finish());
+        contains(
+            'memory_limit',
+            Process::php($code, compact('list', 'from', 'to'), ['memory_limit' => '6M'])->finish()
+        );
         $servers[1]->call('CONFIG', 'SET', 'maxmemory', 1);
         throws(ServerException::class, 'OOM', fn () => $two->rename($from, $to));
         $servers[1]->call('CONFIG', 'SET', 'maxmemory', 0);
@@ -105,7 +138,10 @@ scenarios([
     'behind twemproxy only what it passes is sent' => function () use ($ways, $twemproxy, $servers) {
         $redis = $ways['twemproxy'];
         $keys = range('a', 'h');
-        same([true, $keys, 8, true], [$redis->mset(array_combine($keys, $keys)), $redis->mget($keys), $redis->exists($keys), $redis->ping()]);
+        same(
+            [true, $keys, 8, true],
+            [$redis->mset(array_combine($keys, $keys)), $redis->mget($keys), $redis->exists($keys), $redis->ping()]
+        );
         throws(CrossShardException::class, 'hash_tags', fn () => $redis->sInter('a', 'b'));
         throws(RedisShard\Exception::class, 'only keyed commands', fn () => $redis->dbSize());
         throws(RedisShard\Exception::class, 'no transactions', fn () => $redis->multi());

@@ -56,7 +56,10 @@ scenarios([
         $layouts = [[$three, 'crc32'], [$four, 'crc32'], [$four, 'ketama'], [array_slice($four, 2), 'ketama']];
         foreach ([1, 2, 3] as $step) {
             [[$previous, $before], [$shards, $distribution]] = [$layouts[$step - 1], $layouts[$step]];
-            $redis = new RedisShard($shards, ['previous_distribution' => $before] + compact('previous', 'distribution'));
+            $redis = new RedisShard(
+                $shards,
+                ['previous_distribution' => $before] + compact('previous', 'distribution')
+            );
             $planned = $redis->rebalance(dryRun: true);
             $report = $redis->rebalance(function (array $progress) use (&$last) {
                 $last = $progress;
@@ -74,7 +77,10 @@ scenarios([
         [$touched, $told, $mail, $sms] = $movers(4);
         $stray = keyOn($old, ($old->shardOf($told) + 1) % 3, 'stray');
         array_map(fn ($node) => $node->id('user', 100), $old->nodes());
-        array_map(fn ($pair) => $old->redis($pair[0])->set($pair[1], 'x'), [[$touched, 'cart'], [$told, 'wish'], [$told, $stray]]);
+        array_map(
+            fn ($pair) => $old->redis($pair[0])->set($pair[1], 'x'),
+            [[$touched, 'cart'], [$told, 'wish'], [$told, $stray]]
+        );
         $new->mset(array_fill_keys($foreign = $movers(5, 'unprefixed'), 1));
         foreach ([$mail, $sms] as $name) {
             array_map($old->queue($name)->push(...), ['claimed', 'ready', 'delayed'], [0, 0, 600]);
@@ -85,17 +91,32 @@ scenarios([
         $report = $moving->rebalance(null, fn (string $key) => ['wish' => $told, 'cart' => $touched][$key] ?? null);
         same([], array_diff($report['skipped'], ['_id_user', $stray]));
         $after = new RedisShard($four, ['prefix' => 'p:']);
-        same([$stats, 'x', 'x'], [$after->queue($sms)->stats(), $after->redis($told)->get('wish'), $after->redis($touched)->get('cart')]);
-        same([['1', '1', '1', false], 5], [array_map(fn ($node) => $node->get('_id_user'), $after->nodes()), $new->exists($foreign)]);
+        same(
+            [$stats, 'x', 'x'],
+            [$after->queue($sms)->stats(), $after->redis($told)->get('wish'), $after->redis($touched)->get('cart')]
+        );
+        same(
+            [['1', '1', '1', false], 5],
+            [array_map(fn ($node) => $node->get('_id_user'), $after->nodes()), $new->exists($foreign)]
+        );
         same(['x', true], [$old->redis($told)->get($stray), in_array('_id_user', $report['skipped'])]);
     },
     'a node also finds a key where its own name had put it' => function () use ($three, $old, $new) {
         $new->flushAll();
         $old->mset(array_fill_keys($keys = array_map(fn ($number) => "{u1}$number", range(1, 9)), 100));
-        $node = (new RedisShard($three, ['hash_tags' => true, 'previous' => $three, 'previous_hash_tags' => false]))->redis('u1');
+        $node = (
+            new RedisShard($three, ['hash_tags' => true, 'previous' => $three, 'previous_hash_tags' => false])
+        )->redis('u1');
         same(array_fill(0, 9, 101), array_map($node->incr(...), $keys));
     },
-    'a key that an old client wrote again is a conflict, and both copies stay' => function () use ($old, $moving, $movers, $fill, $command, $configuration) {
+    'a key that an old client wrote again is a conflict, and both copies stay' => function () use (
+        $old,
+        $moving,
+        $movers,
+        $fill,
+        $command,
+        $configuration
+    ) {
         $fill(10);
         [$key] = $movers(1);
         $moving->set($key, 'new');
@@ -103,7 +124,13 @@ scenarios([
         same([[$key], 'new', 'stale'], [$moving->rebalance()['conflicts'], $moving->get($key), $old->get($key)]);
         contains("Conflicts: 1\n  $key\n", $command($configuration)->finish(3));
     },
-    'a key too large to carry is skipped, and its neighbours are not' => function () use ($three, $four, $old, $movers, $fill) {
+    'a key too large to carry is skipped, and its neighbours are not' => function () use (
+        $three,
+        $four,
+        $old,
+        $movers,
+        $fill
+    ) {
         $fill(300);
         [$large, $medium] = $movers(2);
         $old->mset([$large => random_bytes(20_000), $medium => random_bytes(9000)]);
@@ -115,13 +142,24 @@ scenarios([
         $keys = $fill(500);
         $count = count(array_filter($keys, fn ($key) => crc32($key) % 3 !== crc32($key) % 4));
         $output = $command($configuration, '--dry-run')->finish();
-        array_map(fn ($part) => contains($part, $output), ["Would move $count keys", "$four[0] -> $four[3]: ", '#] 100%']);
+        array_map(
+            fn ($part) => contains($part, $output),
+            ["Would move $count keys", "$four[0] -> $four[3]: ", '#] 100%']
+        );
         same($keys, $old->mget($keys));
         contains("Moved $count keys", $command($configuration)->finish());
         same($keys, $new->mget($keys));
         contains('must return a RedisShard', $command('42')->finish(1));
     },
-    'three shards become four under writers, with rebalancers killed on the way' => function () use ($old, $new, $three, $four, $fill, $command, $configuration) {
+    'three shards become four under writers, with rebalancers killed on the way' => function () use (
+        $old,
+        $new,
+        $three,
+        $four,
+        $fill,
+        $command,
+        $configuration
+    ) {
         $fill(20_000);
         $old->pipeline();
         foreach (range(0, 2999) as $number) {
@@ -137,7 +175,10 @@ scenarios([
                 ($deletes ? $redis->del($own) : $redis->hSet($own, "second", 2)) === 1 || exit(1);
                 echo "$counter $own $deletes\n";
             }';
-        $writers = array_map(fn ($seed) => Process::php($code, ['seed' => $seed, 'three' => $three, 'four' => $four]), [0, 1, 2]);
+        $writers = array_map(
+            fn ($seed) => Process::php($code, ['seed' => $seed, 'three' => $three, 'four' => $four]),
+            [0, 1, 2]
+        );
         foreach ([1500, 3000, 4000] as $arrived) {
             $rebalancer = $command($configuration);
             until('keys arrive', fn () => $new->nodes()[3]->dbSize() > $arrived);
@@ -145,7 +186,9 @@ scenarios([
         }
         array_map(fn (Process $one) => $one->finish(), [$command($configuration), $command($configuration)]);
         [$counts, $hashes] = [array_fill_keys(array_map(fn ($number) => "count$number", range(0, 2999)), 1), 0];
-        foreach (explode("\n", trim(implode('', array_map(fn (Process $writer) => $writer->finish(), $writers)))) as $line) {
+        foreach (
+            explode("\n", trim(implode('', array_map(fn (Process $writer) => $writer->finish(), $writers)))) as $line
+        ) {
             [$counter, $own, $deletes] = explode(' ', $line);
             [$counts[$counter], $hashes] = [$counts[$counter] + 1, $hashes + 1 - $deletes];
             same($deletes ? [] : ['first' => '1', 'second' => '2'], $new->hGetAll($own), $own);

@@ -12,7 +12,10 @@ require '/usr/share/php/Predis/Autoloader.php';
 Predis\Autoloader::register();
 error_reporting(E_ALL & ~E_DEPRECATED);
 $list = addresses($servers = servers(5));
-$keys = ['{}empty', 'a{b', '{a}{b}', 'x{y}z', "bin\xff", ...array_map(fn ($n) => $n % 3 ? "key:$n" : "{user$n}:a", range(1, 600))];
+$keys = [
+    '{}empty', 'a{b', '{a}{b}', 'x{y}z', "bin\xff",
+    ...array_map(fn ($n) => $n % 3 ? "key:$n" : "{user$n}:a", range(1, 600)),
+];
 $findsAll = function (object $writer, array $shards, array $options) use ($keys, $servers) {
     array_map(fn (Server $server) => $server->call('FLUSHALL'), $servers);
     array_map(fn ($key) => $writer->set($key, $key), $keys);
@@ -35,7 +38,11 @@ scenarios([
                 $strategy = new Predis\Cluster\PredisStrategy(new ("Predis\\Cluster\\Distributor\\$ring")());
                 $cluster = fn () => new Predis\Connection\Aggregate\PredisCluster($strategy);
                 $shards = array_map($entry, $servers, $weights);
-                $findsAll(new Predis\Client($shards, compact('cluster', 'prefix')), $shards, compact('distribution', 'prefix'));
+                $findsAll(
+                    new Predis\Client($shards, compact('cluster', 'prefix')),
+                    $shards,
+                    compact('distribution', 'prefix')
+                );
             }
         }
     },

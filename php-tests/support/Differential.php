@@ -79,7 +79,10 @@ final class Differential
                 $expected instanceof \Closure ? holds($expected($actual), shown($actual)) : same($expected, $actual);
             } elseif ($this->peer) {
                 same(self::outcome($this->peer, $example, $mode, $keys), $actual);
-                $snapshot = fn ($server) => array_map(fn ($key) => $server->call('EVAL', self::SNAPSHOT, 1, $key), $keys);
+                $snapshot = fn ($server) => array_map(
+                    fn ($key) => $server->call('EVAL', self::SNAPSHOT, 1, $key),
+                    $keys
+                );
                 same($snapshot($this->reference), $snapshot($own), 'the data:');
             }
         } finally {

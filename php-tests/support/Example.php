@@ -12,7 +12,8 @@ final class Example
         'temp' => ['SET', 'v', 'EXAT', 4000000000], 'hash' => ['HSET', 'f', 'v', '7', "\0\xff", 'n', '5'],
         'hash1' => ['HSET', 'f', 'v'], 'list' => ['RPUSH', 'a', 'b', '', 'a'], 'nums' => ['RPUSH', 3, 1, 2],
         'set' => ['SADD', 1, 2, 3], 'set2' => ['SADD', 3, 4], 'set1' => ['SADD', 'only'],
-        'zset' => ['ZADD', 1, 'a', 2.5, 'b', 3, '7'], 'zset2' => ['ZADD', 10, 'b', 20, 'd'], 'zset1' => ['ZADD', 1, 'm'],
+        'zset' => ['ZADD', 1, 'a', 2.5, 'b', 3, '7'], 'zset2' => ['ZADD', 10, 'b', 20, 'd'],
+        'zset1' => ['ZADD', 1, 'm'],
         'lex' => ['ZADD', 0, 'a', 0, 'b', 0, 'c'], 'geo' => ['GEOADD', 4.9, 52.37, 'ams', 4.48, 51.92, 'rtm'],
         'stream' => ['EVAL', "for _, id in ipairs{'1-1', '2-1'} do redis.call('XADD', KEYS[1], id, 'f', id) end
             redis.call('XGROUP', 'CREATE', KEYS[1], 'g', 0)

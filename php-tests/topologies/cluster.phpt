@@ -5,6 +5,7 @@ Redis Cluster
 
 use RedisShard\ConnectionException;
 use RedisShard\CrossShardException;
+use RedisShard\ServerException;
 use Support\Cluster;
 use Support\Differential;
 use Support\Fpm;
@@ -32,7 +33,10 @@ scenarios([
         same([1, 2, 3, 1], array_map(fn () => $redis->id('user', 3), range(1, 4)));
     },
     'transactions keep to a slot; blocking calls and queues work' => function () use ($redis) {
-        same([true, [1, 'x']], [$redis->watch('{t}a'), $redis->multi()->rPush('{t}a', 'x')->rPopLPush('{t}a', '{t}b')->exec()]);
+        same(
+            [true, [1, 'x']],
+            [$redis->watch('{t}a'), $redis->multi()->rPush('{t}a', 'x')->rPopLPush('{t}a', '{t}b')->exec()]
+        );
         throws(CrossShardException::class, 'slot', fn () => $redis->multi()->get('a')->get('b')->exec());
         same([['{t}b', 'x'], []], [$redis->blPop('{t}a', '{t}b', 1), $redis->blPop('{t}b', 0.05)]);
         foreach (['mail', '{x}y', 'odd}{'] as $name) {
@@ -45,20 +49,30 @@ scenarios([
         throws(ValueError::class, 'do not apply', fn () => RedisShard::cluster($seeds, ['previous' => ['a']]));
         throws(RedisShard\Exception::class, 'does not apply', $redis->rebalance(...));
         $plain = new Server();
-        throws(ConnectionException::class, 'cluster support disabled', fn () => RedisShard::cluster([$plain->address])->get('a'));
+        throws(
+            ConnectionException::class,
+            'cluster support disabled',
+            fn () => RedisShard::cluster([$plain->address])->get('a')
+        );
     },
     'a warm request sends no topology command' => function () use ($cluster, $seeds) {
         $fpm = new Fpm();
         $page = $fpm->page('echo count(RedisShard::cluster($seeds)->mget(["a", "b", "c"]));', ['seeds' => $seeds]);
         $fpm->get($page);
-        array_map(fn ($node) => $node->call('CONFIG', 'RESETSTAT'), $nodes = [...$cluster->primaries, ...$cluster->replicas]);
+        array_map(
+            fn ($node) => $node->call('CONFIG', 'RESETSTAT'),
+            $nodes = [...$cluster->primaries, ...$cluster->replicas]
+        );
         same([3 => 50], array_count_values([...$fpm->getMany($page, 50, 1)]));
         $counts = array_merge_recursive(...array_map(fn ($node) => $node->commandCounts(), $nodes));
         same(['mget' => [50, 50, 50]], array_diff_key($counts, ['ping' => 0, 'replconf' => 0]));
     },
     'a slot migrates under a writer' => function () use ($cluster, $seeds, $redis, $ownerOf) {
         $writer = new Writer('RedisShard::cluster($seeds)', ['seeds' => $seeds], $keys = ['{b}1', '{b}2', '{b}3']);
-        $cluster->migrate($redis->shardOf('b'), $ownerOf('b'), $cluster->primaries[2], function () use ($writer, $redis) {
+        $cluster->migrate($redis->shardOf('b'), $ownerOf('b'), $cluster->primaries[2], function () use (
+            $writer,
+            $redis
+        ) {
             $writer->awaitProgress();
             same([1, 1], $redis->pipeline()->exists('{b}1')->exists('{b}3')->exec());
         });
@@ -66,10 +80,18 @@ scenarios([
         $writer->stopAndCheck($redis, true);
         same([0, 0], [$writer->count('failed'), $writer->count('unknown')]);
     },
-    'what is sent again keeps its order, and a script is never sent again' => function () use ($cluster, $seeds, $redis, $ownerOf) {
+    'what is sent again keeps its order, and a script is never sent again' => function () use (
+        $cluster,
+        $seeds,
+        $redis,
+        $ownerOf
+    ) {
         $redis->set('{c}1', 'old');
         $hasty = RedisShard::cluster($seeds, ['read_timeout' => 0.3 * slowdown()]);
-        $cluster->migrate($redis->shardOf('c'), $ownerOf('c'), $cluster->primaries[2], function () use ($hasty, &$error) {
+        $cluster->migrate($redis->shardOf('c'), $ownerOf('c'), $cluster->primaries[2], function () use (
+            $hasty,
+            &$error
+        ) {
             $hasty->pipeline()->mset(['{c}1' => 'first', '{c}2' => 'first'])->set('{c}1', 'second');
             $error ? $hasty->discard() : $error = throws(ServerException::class, 'TRYAGAIN', $hasty->exec(...));
         });

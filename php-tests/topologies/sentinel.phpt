@@ -17,14 +17,19 @@ $primary = new Server($login);
 $replica = new Server([...$login, '--replicaof', '127.0.0.1', (string) $primary->port]);
 until('the replica is in step', fn () => $replica->info('master_link_status') === 'up');
 $sentinels = array_map(fn () => new Server(['--requirepass', 'watch'], "sentinel monitor main 127.0.0.1 $primary->port 2
-sentinel auth-pass main pw\nsentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 2000\n"), [1, 2, 3]);
+sentinel auth-pass main pw\nsentinel down-after-milliseconds main 1000
+sentinel failover-timeout main 2000\n"), [1, 2, 3]);
 $frozen = new Server();
 $frozen->freeze();
 $list = ['127.0.0.1:' . Scratch::port(), $frozen->address, ...addresses($sentinels)];
 $shard = ['sentinels' => $list, 'service' => 'main', 'db' => 2, 'auth' => 'pw', 'sentinel_auth' => 'watch'];
 
 scenarios([
-    'dead sentinels are passed over, and the answer outlives the request' => function () use ($shard, $primary, $sentinels) {
+    'dead sentinels are passed over, and the answer outlives the request' => function () use (
+        $shard,
+        $primary,
+        $sentinels
+    ) {
         $fpm = new Fpm();
         $page = $fpm->page('echo (new RedisShard([$shard]))->incr("visits");', ['shard' => $shard]);
         same(['1', '1'], [takes(0, 0.2, fn () => $fpm->get($page)), $primary->callIn(2, 'GET', 'visits')]);
@@ -38,11 +43,18 @@ scenarios([
         throws(ConnectionException::class, 'does not know this service', $ping(['service' => 'other'] + $live));
         throws(ConnectionException::class, 'WRONGPASS', $ping(['sentinel_auth' => 'wrong'] + $live));
         $mistaken = new Server([], "sentinel monitor main 127.0.0.1 $replica->port 2\n");
-        throws(ConnectionException::class, 'not a primary', $ping(['sentinels' => [$mistaken->address], 'sentinel_auth' => '']));
+        throws(
+            ConnectionException::class,
+            'not a primary',
+            $ping(['sentinels' => [$mistaken->address], 'sentinel_auth' => ''])
+        );
     },
     'a writer follows a failover' => function () use ($shard, $primary, $replica, $sentinels) {
         foreach ($sentinels as $sentinel) {
-            until('the sentinels know each other', fn () => str_ends_with($sentinel->info('master0'), 'slaves=1,sentinels=3'));
+            until(
+                'the sentinels know each other',
+                fn () => str_ends_with($sentinel->info('master0'), 'slaves=1,sentinels=3')
+            );
         }
         $writer = new Writer('new RedisShard([$shard])', ['shard' => $shard], ['n']);
         $primary->stop();

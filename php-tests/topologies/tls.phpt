@@ -23,16 +23,27 @@ scenarios([
         same([true, $large = random_bytes(5 << 20)], [$redis->set('large', $large), $redis->get('large')]);
     },
     'a failure names its cause' => function () use ($trusting, $server, $address, $ping) {
-        throws(ConnectionException::class, 'UnknownIssuer', $ping($address, ['cafile' => (new Certificates())->authority]));
+        throws(
+            ConnectionException::class,
+            'UnknownIssuer',
+            $ping($address, ['cafile' => (new Certificates())->authority])
+        );
         throws(ConnectionException::class, 'TLS', $ping($address, []));
-        throws(ConnectionException::class, 'not valid for name', $ping($address, $trusting + ['peer_name' => 'other.test']));
+        throws(
+            ConnectionException::class,
+            'not valid for name',
+            $ping($address, $trusting + ['peer_name' => 'other.test'])
+        );
         throws(ValueError::class, 'cannot read /no/such', $ping($address, ['cafile' => '/no/such']));
         same(true, $ping($address, ['verify_peer' => false])());
         same(true, $ping(str_replace('rediss://127.0.0.1', 'TLS://localhost', $address), $trusting)());
     },
     'the roots of the system are trusted' => function () use ($certificates, $address) {
         $code = "echo (new RedisShard(['$address']))->ping('trusted');";
-        same('trusted', (new Process([PHP_BINARY, '-r', $code], ['SSL_CERT_FILE' => $certificates->authority]))->finish());
+        same(
+            'trusted',
+            (new Process([PHP_BINARY, '-r', $code], ['SSL_CERT_FILE' => $certificates->authority]))->finish()
+        );
     },
     'client certificates, for locks too' => function () use ($certificates, $trusting, $ping) {
         [$strict, $address] = $certificates->server('yes');

@@ -44,7 +44,9 @@ scenarios([
     },
     'a worker rides out a restart and a dead link' => function () use ($server, $proxy, $redis, $worker, $drains) {
         $daemon = $worker('steady', 'echo "did $job->payload\n";');
-        foreach ([fn () => null, $server->restart(...), fn () => $proxy->set(dropOpenLinks: true)] as $round => $fault) {
+        foreach (
+            [fn () => null, $server->restart(...), fn () => $proxy->set(dropOpenLinks: true)] as $round => $fault
+        ) {
             $fault();
             $redis->queue('steady')->push("$round");
             $daemon->awaitOutput("did $round");
@@ -54,7 +56,11 @@ scenarios([
     },
     'SIGTERM stops it, with and without async signals' => function () use ($redis, $worker, $drains) {
         foreach (['true', 'false'] as $isAsync) {
-            $daemon = $worker('signals', '', "pcntl_async_signals($isAsync);" . 'pcntl_signal(SIGTERM, fn () => $queue->stop());');
+            $daemon = $worker(
+                'signals',
+                '',
+                "pcntl_async_signals($isAsync);" . 'pcntl_signal(SIGTERM, fn () => $queue->stop());'
+            );
             $redis->queue('signals')->push('x');
             $drains('signals');
             $daemon->signal(Process::TERM);

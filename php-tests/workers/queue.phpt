@@ -41,7 +41,10 @@ scenarios([
         $queue->push('c');
         same([true, $stats(0, 0, 1, 2)], [$queue->reserve()->retry(600), $queue->stats()]);
         $dead = $queue->dead();
-        same([['a:1', 'b'], [3, 1], "no: \xff"], [array_column($dead, 'payload'), array_column($dead, 'attempts'), $dead[1]['error']]);
+        same(
+            [['a:1', 'b'], [3, 1], "no: \xff"],
+            [array_column($dead, 'payload'), array_column($dead, 'attempts'), $dead[1]['error']]
+        );
         between(time() - 600, time() + 1, $dead[0]['failed_at']);
         same([[$dead[1]], []], [$queue->dead(1, 1), $queue->dead(offset: 2)]);
         same([1, 1, $stats(2, 0, 1, 0)], [$queue->requeueDead(1), $queue->requeueDead(), $queue->stats()]);
@@ -52,7 +55,10 @@ scenarios([
         $hasty->push('same');
         $first = $hasty->reserve();
         $second = $redis->queue('claims')->reserve();
-        same([2, false, false, false, false], [$second->attempts, $first->ack(), $first->touch(), $first->retry(), $first->fail()]);
+        same(
+            [2, false, false, false, false],
+            [$second->attempts, $first->ack(), $first->touch(), $first->retry(), $first->fail()]
+        );
         same([$stats(0, 1, 0, 0), true], [$hasty->stats(), $second->ack()]);
         $hasty->push('poison');
         same([1, 2, null], [$hasty->reserve()->attempts, $hasty->reserve()->attempts, $hasty->reserve(0.5)]);
@@ -82,7 +88,10 @@ scenarios([
             $errors[] = "$job->payload: {$error->getMessage()}";
         };
         same([5, $stats(1, 0, 1, 1)], [$queue->work($handler, ['on_error' => $onError]), $queue->stats()]);
-        same([['bad: attempt 1', 'bad: attempt 2'], 'DomainException: attempt 2'], [$errors, $queue->dead()[0]['error']]);
+        same(
+            [['bad: attempt 1', 'bad: attempt 2'], 'DomainException: attempt 2'],
+            [$errors, $queue->dead()[0]['error']]
+        );
         same([1, $stats(0, 0, 1, 1)], [$queue->work($handler, ['max_jobs' => '1']), $queue->stats()]);
         same(0, takes(0.3, 0.5, fn () => $queue->work($handler, ['max_seconds' => 0.3])));
         ini_set('error_log', $log = Scratch::directory() . '/log');
@@ -116,7 +125,10 @@ scenarios([
         $server->call('CONFIG', 'SET', 'maxmemory', 1);
         throws(ServerException::class, 'OOM', fn () => $queue->push('c'));
         same(true, $queue->reserve()->retry(0));
-        same([2, $stats(0, 0, 0, 0)], [$queue->work(fn () => null, ['max_jobs' => 2, 'max_seconds' => 9]), $queue->stats()]);
+        same(
+            [2, $stats(0, 0, 0, 0)],
+            [$queue->work(fn () => null, ['max_jobs' => 2, 'max_seconds' => 9]), $queue->stats()]
+        );
     },
     'it works behind twemproxy' => function () use ($servers, $stats) {
         $twemproxy = new Twemproxy(...$servers);
