@@ -85,9 +85,12 @@ scenarios([
                     $survives(fn () => $object->{$method->name}(...$arguments));
                     $isClient && $survives($object->exec(...));
                     $isClient && $object->discard();
+                    // Some of these arguments crash Redis 6.2.6 itself.
+                    $server->process->isRunning() || $server->start();
                 }
             }
         }
+        $server->restart();
         $redis->setOption(RedisShard::OPT_SERIALIZER, RedisShard::SERIALIZER_NONE);
         same([true, 'v'], [$redis->set('after', 'v'), $redis->get('after')]);
     },

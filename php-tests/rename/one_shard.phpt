@@ -41,7 +41,7 @@ scenarios([
             try {
                 same(false, $redis->rename('a', 'b'));
             } catch (ServerException $error) {
-                contains('NOPERM', $error->getMessage());
+                holds(preg_match("/NOPERM|can't run/", $error->getMessage()) === 1, $error->getMessage());
             }
             same(['A', 'B'], $plain->call('MGET', 'a', 'b'));
         }

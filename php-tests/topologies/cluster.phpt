@@ -93,7 +93,7 @@ scenarios([
             &$error
         ) {
             $hasty->pipeline()->mset(['{c}1' => 'first', '{c}2' => 'first'])->set('{c}1', 'second');
-            $error ? $hasty->discard() : $error = throws(ServerException::class, 'TRYAGAIN', $hasty->exec(...));
+            $error ? $hasty->discard() : $error = throws(ServerException::class, '(on ', $hasty->exec(...));
         });
         same([true, ['second', false]], [$error->getResults()[1], $redis->mget(['{c}1', '{c}2'])]);
         $script = "redis.call('INCR', KEYS[1]) return redis.error_reply('TRYAGAIN later')";

@@ -24,7 +24,7 @@ impl Client {
         let deadline = Instant::now() + slice + self.options().read_timeout.max(LEAST_PATIENCE);
         let conditions = Conditions { blocks: true, ..Conditions::until(deadline) };
         let mut replies = Replies::default();
-        self.send(&wire, &[Parcel { wire: 0..wire.len(), place, replies: 1, is_read }], conditions, &mut replies);
+        self.send(&wire, &[Parcel::new(0..wire.len(), place, is_read)], conditions, &mut replies);
         replies
     }
 }

@@ -32,6 +32,14 @@ pub struct Parcel {
     /// More than one only for a transaction.
     pub replies: u32,
     pub is_read: bool,
+    pub has_several_keys: bool,
+}
+
+impl Parcel {
+    #[inline(always)]
+    pub fn new(wire: Range<usize>, place: Place, is_read: bool) -> Self {
+        Self { wire, place, replies: 1, is_read, has_several_keys: false }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -181,17 +189,20 @@ impl Dispatch<'_> {
         let last_write: HashMap<Place, usize> =
             done().filter(|&index| !parcels[index].is_read).map(|index| (parcels[index].place, index)).collect();
         let mut first_repeat: HashMap<Place, usize> = HashMap::new();
-        // An ASK is about keys that have left the node, which no later command can have found there.
         self.again.retain(|pending| {
             let place = parcels[pending.parcel].place;
+            // An ASK about one key says that it has left the node, so no later command can have found it there.
+            if pending.asking.is_some() && !parcels[pending.parcel].has_several_keys {
+                return true;
+            }
             let is_in_time = last_write.get(&place).is_none_or(|&write| write < pending.parcel);
-            if is_in_time && pending.asking.is_none() {
+            if is_in_time {
                 first_repeat
                     .entry(place)
                     .and_modify(|first| *first = pending.parcel.min(*first))
                     .or_insert(pending.parcel);
             }
-            is_in_time || pending.asking.is_some()
+            is_in_time
         });
         let stale = done().filter(|&index| first_repeat.get(&parcels[index].place).is_some_and(|&first| first < index));
         self.again.extend(stale.map(|parcel| Pending { parcel, was_resent: true, ..Pending::default() }));

@@ -79,7 +79,7 @@ impl Calls {
     ) -> &mut Self {
         let start = self.bytes.len();
         write(&mut self.bytes);
-        self.parcels.push(Parcel { wire: start..self.bytes.len(), place, replies: 1, is_read });
+        self.parcels.push(Parcel::new(start..self.bytes.len(), place, is_read));
         self.scripts.push(script);
         self
     }

@@ -1,6 +1,6 @@
 //! Renders the stubs for IDEs from the same tables that the classes are registered from.
 
-use super::zend::{self, Call, Class, Kind, Map, Method, Zval};
+use super::zend::{self, Call, Class, Constant, Kind, Map, Method, Zval};
 use super::{classes, exceptions};
 use crate::command::{Param, param};
 use crate::error::Result;
@@ -41,8 +41,14 @@ fn file(class: &Class) -> String {
             format!("class {name} extends \\{}", parent.map_or("RuntimeException", |parent| parent.name))
         }
     };
-    let constants =
-        class.constants.iter().map(|(name, value)| format!("    public const {name} = {value};\n")).collect();
+    let constants = class
+        .constants
+        .iter()
+        .map(|(name, value)| match value {
+            Constant::Int(number) => format!("    public const {name} = {number};\n"),
+            Constant::Word(word) => format!("    public const {name} = '{word}';\n"),
+        })
+        .collect();
     let properties = class.properties.iter().filter(|property| property.is_public_readonly).map(|property| {
         format!("    /** {} */\n    public readonly {} ${};\n", property.doc, property.php_type, property.name)
     });

@@ -54,7 +54,7 @@ impl Session {
         let Results { encoded, requests, replies, answers, .. } = &mut results;
         let parcel = |request: &Request| {
             let place = encoded.keys(request).next().map_or(0, |key| self.place_of(key));
-            Parcel { wire: request.wire.clone(), place, replies: 1, is_read: request.is_read }
+            Parcel::new(request.wire.clone(), place, request.is_read)
         };
         let parcels: SmallVec<[Parcel; 1]> = requests.iter().map(parcel).collect();
         self.current.set(parcels.last().map(|parcel| parcel.place).or(self.current.get()));
@@ -213,7 +213,7 @@ impl Run<'_> {
                 }
                 encode::command(&mut whole, &[b"EXEC"]);
                 let wire = self.write(|out| out.append(&mut whole));
-                self.parcels.push(Parcel { wire, place: *place, replies, is_read: false });
+                self.parcels.push(Parcel { wire, place: *place, replies, is_read: false, has_several_keys: true });
             }
         }
     }
@@ -222,7 +222,8 @@ impl Run<'_> {
     fn add(&mut self, wire: Range<usize>, place: Place, index: usize) {
         let request = &self.results.requests[index];
         self.personalizes |= request.personalizes;
-        self.parcels.push(Parcel { wire, place, replies: 1, is_read: request.is_read });
+        let has_several_keys = self.results.encoded.keys(request).len() > 1;
+        self.parcels.push(Parcel { has_several_keys, ..Parcel::new(wire, place, request.is_read) });
     }
 
     fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {

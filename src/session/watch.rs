@@ -71,12 +71,7 @@ impl Session {
 
     fn send_claimed(&self, wire: &[u8], place: Place, conditions: Conditions) -> Result<()> {
         let mut replies = Replies::default();
-        self.client.send(
-            wire,
-            &[Parcel { wire: 0..wire.len(), place, replies: 1, is_read: true }],
-            conditions,
-            &mut replies,
-        );
+        self.client.send(wire, &[Parcel::new(0..wire.len(), place, true)], conditions, &mut replies);
         self.client.checked(place, replies.get(0)).map(drop)
     }
 }

@@ -34,6 +34,10 @@ class RedisShard
     public const REDIS_ZSET = 4;
     public const REDIS_HASH = 5;
     public const REDIS_STREAM = 6;
+    public const BEFORE = 'before';
+    public const AFTER = 'after';
+    public const LEFT = 'left';
+    public const RIGHT = 'right';
 
     /**
      * Checks the addresses and options, and connects to nothing yet.
@@ -307,7 +311,7 @@ class RedisShard
     /**
      * Forgets the watched keys.
      *
-     * @return bool|static
+     * @return bool
      */
     public function unwatch()
     {

@@ -29,7 +29,7 @@ const METHODS: &[Method] = &[
     Method::new("multi", MULTI, "static", "Collects a transaction for one shard until exec(); with PIPELINE, a pipeline.", multi),
     Method::new("exec", &[], "list<mixed>|static|false", "Sends what was collected; false if a watched key has changed.", exec),
     Method::new("discard", &[], "bool", "Drops what was collected.", |call| Ok(zend::boolean(call.state::<Handle>()?.session.discard()))),
-    Method::new("unwatch", &[], "bool|static", "Forgets the watched keys.", unwatch),
+    Method::new("unwatch", &[], "bool", "Forgets the watched keys.", unwatch),
     Method::new("getMode", &[], "int", "Gives ATOMIC, MULTI or PIPELINE.", |call| Ok(zend::int(call.state::<Handle>()?.session.mode() as i64))),
     Method::new("subscribe", SUBSCRIBE, "bool", "Calls back for each message, until all is unsubscribed.", |call| subscribe(call, false)),
     Method::new("psubscribe", PSUBSCRIBE, "bool", "Like subscribe(), for patterns, on every shard.", |call| subscribe(call, true)),

@@ -4,6 +4,7 @@ use super::prelude::*;
 use crate::command::param::stored;
 use crate::config::Serializer;
 use crate::php::serializer;
+use crate::php::zend::Constant::{self, Int, Word};
 
 const OPT_SERIALIZER: i64 = 1;
 const OPT_PREFIX: i64 = 2;
@@ -14,34 +15,38 @@ const OPT_COMPRESSION: i64 = 7;
 const OPT_REPLY_LITERAL: i64 = 8;
 const OPT_NULL_MULTIBULK_AS_NULL: i64 = 10;
 
-pub const CONSTANTS: &[(&str, i64)] = &[
-    ("ATOMIC", 0),
-    ("MULTI", 1),
-    ("PIPELINE", 2),
-    ("OPT_SERIALIZER", OPT_SERIALIZER),
-    ("OPT_PREFIX", OPT_PREFIX),
-    ("OPT_READ_TIMEOUT", OPT_READ_TIMEOUT),
-    ("OPT_SCAN", OPT_SCAN),
-    ("OPT_TCP_KEEPALIVE", OPT_TCP_KEEPALIVE),
-    ("OPT_COMPRESSION", OPT_COMPRESSION),
-    ("OPT_REPLY_LITERAL", OPT_REPLY_LITERAL),
-    ("OPT_NULL_MULTIBULK_AS_NULL", OPT_NULL_MULTIBULK_AS_NULL),
-    ("SERIALIZER_NONE", Serializer::None as i64),
-    ("SERIALIZER_PHP", Serializer::Php as i64),
-    ("SERIALIZER_IGBINARY", Serializer::Igbinary as i64),
-    ("SERIALIZER_JSON", Serializer::Json as i64),
-    ("COMPRESSION_NONE", 0),
-    ("SCAN_NORETRY", 0),
-    ("SCAN_RETRY", 1),
-    ("SCAN_PREFIX", 2),
-    ("SCAN_NOPREFIX", 3),
-    ("REDIS_NOT_FOUND", 0),
-    ("REDIS_STRING", 1),
-    ("REDIS_SET", 2),
-    ("REDIS_LIST", 3),
-    ("REDIS_ZSET", 4),
-    ("REDIS_HASH", 5),
-    ("REDIS_STREAM", 6),
+pub const CONSTANTS: &[(&str, Constant)] = &[
+    ("ATOMIC", Int(0)),
+    ("MULTI", Int(1)),
+    ("PIPELINE", Int(2)),
+    ("OPT_SERIALIZER", Int(OPT_SERIALIZER)),
+    ("OPT_PREFIX", Int(OPT_PREFIX)),
+    ("OPT_READ_TIMEOUT", Int(OPT_READ_TIMEOUT)),
+    ("OPT_SCAN", Int(OPT_SCAN)),
+    ("OPT_TCP_KEEPALIVE", Int(OPT_TCP_KEEPALIVE)),
+    ("OPT_COMPRESSION", Int(OPT_COMPRESSION)),
+    ("OPT_REPLY_LITERAL", Int(OPT_REPLY_LITERAL)),
+    ("OPT_NULL_MULTIBULK_AS_NULL", Int(OPT_NULL_MULTIBULK_AS_NULL)),
+    ("SERIALIZER_NONE", Int(Serializer::None as i64)),
+    ("SERIALIZER_PHP", Int(Serializer::Php as i64)),
+    ("SERIALIZER_IGBINARY", Int(Serializer::Igbinary as i64)),
+    ("SERIALIZER_JSON", Int(Serializer::Json as i64)),
+    ("COMPRESSION_NONE", Int(0)),
+    ("SCAN_NORETRY", Int(0)),
+    ("SCAN_RETRY", Int(1)),
+    ("SCAN_PREFIX", Int(2)),
+    ("SCAN_NOPREFIX", Int(3)),
+    ("REDIS_NOT_FOUND", Int(0)),
+    ("REDIS_STRING", Int(1)),
+    ("REDIS_SET", Int(2)),
+    ("REDIS_LIST", Int(3)),
+    ("REDIS_ZSET", Int(4)),
+    ("REDIS_HASH", Int(5)),
+    ("REDIS_STREAM", Int(6)),
+    ("BEFORE", Word("before")),
+    ("AFTER", Word("after")),
+    ("LEFT", Word("left")),
+    ("RIGHT", Word("right")),
 ];
 
 const OPTION: &[Param] = &[int("option"), loose("value", "mixed")];

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use ext_php_rs::types::{ZendStr, Zval};
 
 use super::frame::{Call, create_object};
-use super::{api, int, lasting, resume_fatal_error};
+use super::{api, lasting, resume_fatal_error};
 use crate::command::{Command, Param, param};
 use crate::error::{Error, Result};
 
@@ -44,6 +44,12 @@ impl Method {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Constant {
+    Int(i64),
+    Word(&'static str),
+}
+
 pub struct Property {
     pub name: &'static str,
     pub php_type: &'static str,
@@ -67,7 +73,7 @@ pub struct Class {
     pub doc: &'static str,
     pub kind: Kind,
     pub methods: fn() -> Vec<Method>,
-    pub constants: &'static [(&'static str, i64)],
+    pub constants: &'static [(&'static str, Constant)],
     pub properties: &'static [Property],
     pub entry: Entry,
 }
@@ -184,11 +190,16 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
         if matches!(class.kind, Kind::Iterator) {
             api::zend_do_implement_interface(entry, api::zend_ce_iterator);
         }
-        for &(name, value) in class.constants {
+        for &(name, constant) in class.constants {
+            let mut value = Zval::new();
+            match constant {
+                Constant::Int(number) => value.set_long(number),
+                Constant::Word(word) => value.set_zend_string(ZendStr::new_interned(word, true)),
+            }
             api::zend_declare_class_constant_ex(
                 entry,
                 interned(name),
-                &mut int(value),
+                &raw mut value,
                 api::ZEND_ACC_PUBLIC as c_int,
                 null_mut(),
             );

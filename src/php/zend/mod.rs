@@ -8,7 +8,7 @@ mod frame;
 mod ini;
 mod values;
 
-pub use class::{Class, Entry, Kind, Method, Property, register};
+pub use class::{Class, Constant, Entry, Kind, Method, Property, register};
 pub use engine::*;
 pub use ext_php_rs::types::Zval;
 pub use frame::{Call, instantiate, new_object, property, set_property};

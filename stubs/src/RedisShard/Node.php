@@ -36,6 +36,10 @@ final class Node
     public const REDIS_ZSET = 4;
     public const REDIS_HASH = 5;
     public const REDIS_STREAM = 6;
+    public const BEFORE = 'before';
+    public const AFTER = 'after';
+    public const LEFT = 'left';
+    public const RIGHT = 'right';
 
     /**
      * Only the extension makes these.
@@ -228,7 +232,7 @@ final class Node
     /**
      * Forgets the watched keys.
      *
-     * @return bool|static
+     * @return bool
      */
     public function unwatch()
     {
