@@ -161,6 +161,8 @@ scenarios([
         );
     },
 ]);
+// PHP itself would leave the cycle for valgrind to find.
+$recursive = null;
 ?>
 --EXPECT--
 passed

@@ -91,6 +91,8 @@ scenarios([
                 }
             }
         }
+        // PHP itself would leave the cycle for valgrind to find.
+        $random = null;
     },
 ]);
 ?>

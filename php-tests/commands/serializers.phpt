@@ -39,7 +39,8 @@ scenarios([
     },
     'setOption() takes the constants of phpredis' => function () use ($server) {
         foreach ((new ReflectionClass(RedisShard::class))->getConstants() as $name => $value) {
-            same(constant("Redis::$name"), $value, $name);
+            // LEFT and RIGHT came with phpredis 6.
+            same(['LEFT' => 'left', 'RIGHT' => 'right'][$name] ?? constant("Redis::$name"), $value, $name);
         }
         $redis = new RedisShard([$server->address]);
         $node = $redis->redis('k');

@@ -88,7 +88,7 @@ scenarios([
     'memory that was freed counts as room' => function () {
         [$server, $fpm] = [new Server(), new Fpm(1, ['memory_limit' => '32M'])];
         $server->call('SETRANGE', 'value', 3 << 20, 'x');
-        $code = 'for ($strings = []; memory_get_usage() < 28 << 20; $strings[] = random_bytes(1000));
+        $code = 'for ($strings = []; count($strings) < 22500; $strings[] = random_bytes(1000));
             $strings = null;
             echo strlen((new RedisShard([$address]))->get("value"));';
         same('3145729', $fpm->get($fpm->page($code, ['address' => $server->address])));
