@@ -1,5 +1,5 @@
-.PHONY: $(phplibdir)/redis_shard.so
-$(phplibdir)/redis_shard.so:
+# Not phony, so that `sudo make install` does not need cargo.
+$(phplibdir)/redis_shard.so: $(shell find $(top_srcdir)/src $(top_srcdir)/Cargo.* $(top_srcdir)/build.rs -type f)
 	PHP=$(PHP_EXECUTABLE) PHP_CONFIG=$(REDIS_SHARD_PHP_CONFIG) \
 		$(CARGO) build --release --locked --manifest-path $(top_srcdir)/Cargo.toml --target-dir $(top_builddir)/target
 	mkdir -p $(phplibdir)
