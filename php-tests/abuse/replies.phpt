@@ -91,8 +91,6 @@ scenarios([
                 }
             }
         }
-        // PHP itself would leave the cycle for valgrind to find.
-        $random = null;
     },
 ]);
 ?>

@@ -21,6 +21,8 @@ function scenarios(array $scenarios): void
             $failed = true;
         }
     }
+    // At exit PHP would leave the tests' own cycles for valgrind to find.
+    gc_collect_cycles();
     echo $failed ? '' : "passed\n";
 }
 
