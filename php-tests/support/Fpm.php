@@ -75,6 +75,8 @@ final class Fpm
         }
         $socket = stream_socket_client("tcp://127.0.0.1:$this->port");
         fwrite($socket, $record(1, pack('nx6', 1)) . $record(4, $parameters) . $record(4, '') . $record(5, ''));
+        // The worker waits for this, and a server started meanwhile inherits the socket and would keep it open.
+        stream_socket_shutdown($socket, STREAM_SHUT_WR);
         return $socket;
     }
 
