@@ -170,22 +170,7 @@ impl Run<'_> {
     }
 
     /// Adds the step's parcels.
-    #[inline(always)]
     fn load(&mut self, step: &Step) {
-        match *step {
-            Step::Request(index, Target::One(place)) if !self.is_move(index) => {
-                self.add(self.results.requests[index].wire.clone(), place, index)
-            }
-            _ => self.load_rewritten(step),
-        }
-    }
-
-    #[inline(always)]
-    fn is_move(&self, index: usize) -> bool {
-        matches!(self.results.requests[index].routing, Routing::Move(_))
-    }
-
-    fn load_rewritten(&mut self, step: &Step) {
         match step {
             Step::Request(index, Target::One(place)) => {
                 let wire = self.wire(*index, *place);
@@ -297,10 +282,7 @@ impl Run<'_> {
         let mut next = || sent.next().unwrap_or_else(|| Err(Error::refused("the command was not sent")));
         for step in steps {
             match step {
-                &Step::Request(index, Target::One(place)) if self.is_move(index) => {
-                    self.answer_move(index, place, next())
-                }
-                &Step::Request(_, Target::One(place)) => self.results.answers.push(Answer { place, result: next() }),
+                Step::Request(index, Target::One(place)) => self.answer(*index, *place, next()),
                 Step::Request(index, Target::Many(how, parts)) => {
                     let spans: Vec<_> = parts.iter().map(|_| next()).collect();
                     let is_read = self.results.requests[*index].is_read;
@@ -317,7 +299,7 @@ impl Run<'_> {
         }
     }
 
-    fn answer_move(&mut self, index: usize, place: Place, result: Result<Span>) {
+    fn answer(&mut self, index: usize, place: Place, result: Result<Span>) {
         if let (Some(rename), Ok(span)) = (self.local_rename(index, place), &result) {
             let was_native = !matches!(rename.needs_script(), Ok(Some(true)));
             if was_native && rename.learn(self.results.replies.at(*span)).unwrap_or(false) && self.is_direct {
