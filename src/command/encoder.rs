@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::param::{Kind, Param};
 use super::{Command, Routing, Shape};
 use crate::error::{self, Error, Result};
-use crate::placement::Key;
 use crate::resp::{Reply, encode};
+use crate::routing::placement::Key;
 use crate::value::Value;
 
 /// Redis's own limit on one argument.

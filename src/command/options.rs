@@ -2,7 +2,7 @@
 
 use super::{Encoder, Routing, Shape};
 use crate::error::{Error, Result, quoted};
-use crate::placement::tag_or_key;
+use crate::routing::placement::tag_or_key;
 use crate::value::Value;
 
 #[derive(Clone, Copy)]

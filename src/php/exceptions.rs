@@ -1,16 +1,16 @@
 //! The exception classes, and errors as their objects.
 
-use super::zend::{self, Call, Class, Entry, Method, Property, Zval};
+use super::engine::{self, Call, Class, Entry, Method, Property, Zval};
 use crate::error::{Error, Kind, Result};
 
 const fn exception(name: &'static str, parent: &'static Class, doc: &'static str) -> Class {
-    Class::new(name, zend::Kind::Exception(Some(parent)), doc, Vec::new)
+    Class::new(name, engine::Kind::Exception(Some(parent)), doc, Vec::new)
 }
 
 static BASE: Class = Class {
     name: "RedisShard\\Exception",
     doc: "The parent of this extension's exceptions; itself thrown for a call that is refused or past a limit.",
-    kind: zend::Kind::Exception(None),
+    kind: engine::Kind::Exception(None),
     methods: || {
         vec![
             Method::new(
@@ -56,12 +56,13 @@ static LOCK: Class = exception("RedisShard\\LockException", &BASE, "synchronized
 pub static CLASSES: [&Class; 7] = [&BASE, &CONNECTION, &OUTCOME_UNKNOWN, &SERVER, &CROSS_SHARD, &POOL_EXHAUSTED, &LOCK];
 
 fn listed(call: &Call<'_>, name: &str) -> Result<Zval> {
-    zend::property(&call.this(), Some(&BASE), name).map(|list| if list.is_array() { list } else { zend::list_of([]) })
+    engine::property(&call.this(), Some(&BASE), name)
+        .map(|list| if list.is_array() { list } else { engine::list_of([]) })
 }
 
 fn with_message(class: &str, message: &str) -> Result<Zval> {
-    let object = zend::instantiate(class)?;
-    zend::set_property(&object, None, "message", zend::string(message.as_bytes()));
+    let object = engine::instantiate(class)?;
+    engine::set_property(&object, None, "message", engine::string(message.as_bytes()));
     Ok(object)
 }
 
@@ -79,8 +80,8 @@ pub fn to_object(error: &Error) -> Result<Zval> {
         Kind::Lock => &LOCK,
     };
     let object = with_message(class.name, error.message())?;
-    let shards = zend::list_of(error.shards().iter().map(|shard| zend::string(shard.as_bytes())));
-    zend::set_property(&object, Some(&BASE), "failedShards", shards);
+    let shards = engine::list_of(error.shards().iter().map(|shard| engine::string(shard.as_bytes())));
+    engine::set_property(&object, Some(&BASE), "failedShards", shards);
     Ok(object)
 }
 
@@ -88,9 +89,9 @@ pub fn to_object(error: &Error) -> Result<Zval> {
 pub fn throw(error: &Error, results: Option<Zval>) -> Error {
     if let Ok(object) = to_object(error) {
         if let Some(results) = results.filter(|_| !matches!(error.kind(), Kind::Value | Kind::Type)) {
-            zend::set_property(&object, Some(&BASE), "results", results);
+            engine::set_property(&object, Some(&BASE), "results", results);
         }
-        zend::throw(object);
+        engine::throw(object);
     }
     Error::new(Kind::Userland, "")
 }
@@ -108,7 +109,7 @@ pub fn throw_wrong_count(call: &mut Call<'_>) -> Zval {
     if let Ok(object) =
         with_message("ArgumentCountError", &format!("{}::{}() {complaint}", call.class_name(), call.method.name))
     {
-        zend::throw(object);
+        engine::throw(object);
     }
-    zend::null()
+    engine::null()
 }

@@ -1,21 +1,21 @@
 //! The PHP binding: the module's life cycle, and what every method call passes through.
 
-mod arguments;
 mod classes;
+mod convert;
+#[allow(unsafe_code)]
+mod engine;
 mod exceptions;
-mod reply;
-mod serializer;
 mod settings;
 mod stubs;
-#[allow(unsafe_code)]
-mod zend;
 
 use ext_php_rs::prelude::{ModuleBuilder, php_module};
 use ext_php_rs::zend::ModuleEntry;
 
 use crate::error::{Error, Kind};
-use crate::net::{host, pool};
-use zend::{Call, Zval};
+use crate::host;
+use crate::transport::pool;
+use convert::arguments;
+use engine::{Call, Zval};
 
 #[php_module]
 #[php(startup = start)]
@@ -25,18 +25,18 @@ pub fn module(module: ModuleBuilder) -> ModuleBuilder {
 
 fn start(_kind: i32, module_number: i32) -> i32 {
     host::install(host::Hooks {
-        memory_room: zend::memory_room,
-        reclaim_memory: zend::reclaim_memory,
-        interrupt_pending: zend::interrupt_pending,
+        memory_room: engine::memory_room,
+        reclaim_memory: engine::reclaim_memory,
+        interrupt_pending: engine::interrupt_pending,
     });
-    zend::register_settings(&settings::SETTINGS, module_number);
-    zend::register(&stubs::all_classes(), serve);
+    engine::register_settings(&settings::SETTINGS, module_number);
+    engine::register(&stubs::all_classes(), serve);
     0
 }
 
 extern "C" fn stop(_kind: i32, module_number: i32) -> i32 {
     pool::close_all();
-    zend::unregister_settings(module_number);
+    engine::unregister_settings(module_number);
     0
 }
 
@@ -49,7 +49,7 @@ extern "C" fn after_request() -> i32 {
 extern "C" fn info(module: *mut ModuleEntry) {
     let version = ("Version".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
     let counts = pool::stats().map(|(name, count)| (format!("Pool: {name}"), count.to_string()));
-    zend::print_info(module, &[&[version][..], &counts].concat());
+    engine::print_info(module, &[&[version][..], &counts].concat());
 }
 
 fn serve(call: &mut Call<'_>, crash: Option<Error>) -> Zval {
@@ -64,7 +64,7 @@ fn serve(call: &mut Call<'_>, crash: Option<Error>) -> Zval {
     for host in pool::take_announcements() {
         call.hide_secrets();
         if !result.as_ref().is_err_and(|error| error.kind() == Kind::Userland)
-            && let Err(thrown) = zend::notice(&format!("redis_shard: new connection to {host}"))
+            && let Err(thrown) = engine::notice(&format!("redis_shard: new connection to {host}"))
         {
             result = Err(thrown);
         }
@@ -72,6 +72,6 @@ fn serve(call: &mut Call<'_>, crash: Option<Error>) -> Zval {
     result.unwrap_or_else(|error| {
         call.hide_secrets();
         exceptions::throw(&error, None);
-        zend::null()
+        engine::null()
     })
 }

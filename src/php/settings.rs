@@ -1,7 +1,7 @@
 //! The INI settings.
 
-use super::zend::{self, Setting};
-use crate::net::pool::configure;
+use super::engine::{self, Setting};
+use crate::transport::pool::configure;
 
 const MOST_CONNECTIONS: i64 = 1_000_000;
 
@@ -29,7 +29,7 @@ pub static SETTINGS: [Setting; 5] = [
         name: "redis_shard.persistent",
         default: "auto",
         apply: |value| {
-            let is_on = if value.is_word("auto") { Ok(!zend::is_command_line()) } else { value.switch() };
+            let is_on = if value.is_word("auto") { Ok(!engine::is_command_line()) } else { value.switch() };
             is_on.map(|is_on| configure(|pool| pool.persistent = is_on))
         },
     },

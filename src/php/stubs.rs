@@ -1,6 +1,6 @@
 //! Renders the stubs for IDEs from the same tables that the classes are registered from.
 
-use super::zend::{self, Call, Class, Constant, Kind, Map, Method, Zval};
+use super::engine::{self, Call, Class, Constant, Kind, Map, Method, Zval};
 use super::{classes, exceptions};
 use crate::command::{Param, param};
 use crate::error::Result;
@@ -19,7 +19,10 @@ pub fn all_classes() -> Vec<&'static Class> {
 fn render(_: &Call<'_>) -> Result<Zval> {
     let mut files = Map::with_capacity(0);
     for class in all_classes() {
-        files.insert(format!("{}.php", class.name.replace('\\', "/")).as_bytes(), zend::string(file(class).as_bytes()));
+        files.insert(
+            format!("{}.php", class.name.replace('\\', "/")).as_bytes(),
+            engine::string(file(class).as_bytes()),
+        );
     }
     Ok(files.finish())
 }

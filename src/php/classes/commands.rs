@@ -7,11 +7,11 @@ use crate::command::param::{keys, texts};
 use crate::command::raw::FORWARDED;
 use crate::command::{self, Arguments, Command, MOST_PLAIN};
 use crate::config::Serializer;
+use crate::handle::{Cursor, Judged, Listener, Message, Mode, Results, Session};
+use crate::php::convert::reply::Decoder;
+use crate::php::engine::Map;
 use crate::php::exceptions;
-use crate::php::reply::Decoder;
-use crate::php::zend::Map;
 use crate::resp::Reply;
-use crate::session::{Cursor, Judged, Listener, Message, Mode, Results, Session};
 
 const CALL: &[Param] = &[text("name"), param("arguments", Kind::Opaque, "array").documented("list<scalar>").secret()];
 const MULTI: &[Param] = &[int("value").or("1")];
@@ -28,9 +28,9 @@ const METHODS: &[Method] = &[
     Method::new("pipeline", &[], "static", "Collects commands for any shards until exec().", |call| begin(call, Mode::Pipeline)),
     Method::new("multi", MULTI, "static", "Collects a transaction for one shard until exec(); with PIPELINE, a pipeline.", multi),
     Method::new("exec", &[], "list<mixed>|static|false", "Sends what was collected; false if a watched key has changed.", exec),
-    Method::new("discard", &[], "bool", "Drops what was collected.", |call| Ok(zend::boolean(call.state::<Handle>()?.session.discard()))),
+    Method::new("discard", &[], "bool", "Drops what was collected.", |call| Ok(engine::boolean(call.state::<Handle>()?.session.discard()))),
     Method::new("unwatch", &[], "bool", "Forgets the watched keys.", unwatch),
-    Method::new("getMode", &[], "int", "Gives ATOMIC, MULTI or PIPELINE.", |call| Ok(zend::int(call.state::<Handle>()?.session.mode() as i64))),
+    Method::new("getMode", &[], "int", "Gives ATOMIC, MULTI or PIPELINE.", |call| Ok(engine::int(call.state::<Handle>()?.session.mode() as i64))),
     Method::new("subscribe", SUBSCRIBE, "bool", "Calls back for each message, until all is unsubscribed.", |call| subscribe(call, false)),
     Method::new("psubscribe", PSUBSCRIBE, "bool", "Like subscribe(), for patterns, on every shard.", |call| subscribe(call, true)),
     Method::new("unsubscribe", CHANNELS, "array<array-key, bool>", "Leaves some channels, or all.", |call| unsubscribe(call, false)),
@@ -60,7 +60,8 @@ fn run(call: &Call<'_>) -> Result<Zval> {
     let given = call.arguments();
     if call.method.plain_arity == Some(given.len()) && (given.len() == 1 || serializer == Serializer::None) {
         let mut words: [&[u8]; MOST_PLAIN] = Default::default();
-        if words.iter_mut().zip(given).all(|(word, given)| zend::bytes_of(given).map(|bytes| *word = bytes).is_some()) {
+        if words.iter_mut().zip(given).all(|(word, given)| engine::bytes_of(given).map(|bytes| *word = bytes).is_some())
+        {
             return submit(call, &handle.session, Arguments::Plain(&words[..given.len()]));
         }
     }
@@ -104,9 +105,9 @@ fn decode(decoder: &Decoder, results: &Results, index: usize, reply: Reply<'_>) 
 #[cold]
 fn refused(judged: Judged<'_>) -> Result<Zval> {
     if let Judged::False { notice: Some(notice) } = judged {
-        zend::notice(&notice)?;
+        engine::notice(&notice)?;
     }
-    Ok(zend::boolean(false))
+    Ok(engine::boolean(false))
 }
 
 fn begin(call: &Call<'_>, mode: Mode) -> Result<Zval> {
@@ -125,7 +126,7 @@ fn exec(call: &Call<'_>) -> Result<Zval> {
     let handle = call.state::<Handle>()?;
     let (session, mode) = (&handle.session, handle.session.mode());
     if mode == Mode::Atomic {
-        return Ok(zend::boolean(false));
+        return Ok(engine::boolean(false));
     }
     let Some(results) = session.exec()? else { return Ok(call.this()) };
     let mut gathering = Gathering {
@@ -160,7 +161,7 @@ impl Gathering<'_> {
         let results = self.results;
         let nested: usize = results.transactions.iter().map(|transaction| transaction.requests.len()).sum();
         let (mut transactions, mut next) = (results.transactions.iter().peekable(), 0);
-        zend::list(results.requests.len() - nested + results.transactions.len(), || {
+        engine::list(results.requests.len() - nested + results.transactions.len(), || {
             let Some(transaction) = transactions.next_if(|transaction| transaction.requests.start == next) else {
                 next += 1;
                 return self.request(next - 1);
@@ -170,11 +171,11 @@ impl Gathering<'_> {
         })
     }
 
-    fn transaction(&mut self, transaction: &crate::session::Transaction) -> Result<Zval> {
+    fn transaction(&mut self, transaction: &crate::handle::Transaction) -> Result<Zval> {
         let mut requests = transaction.requests.clone();
         match self.results.judge_transaction(self.session, transaction) {
-            Ok(None) => zend::list(requests.len(), || self.request(requests.next().unwrap_or_default())),
-            Ok(Some(_)) => Ok(zend::boolean(false)),
+            Ok(None) => engine::list(requests.len(), || self.request(requests.next().unwrap_or_default())),
+            Ok(Some(_)) => Ok(engine::boolean(false)),
             Err(error) => self.failure(error),
         }
     }
@@ -194,7 +195,7 @@ impl Gathering<'_> {
     #[cold]
     fn failure(&mut self, error: Error) -> Result<Zval> {
         // An error handler or a `__wakeup` that throws must not cost the other commands their results.
-        if let Some(thrown) = zend::catch() {
+        if let Some(thrown) = engine::catch() {
             self.failures.push(Error::refused("userland code threw while a result was read; see getResults()"));
             return Ok(thrown);
         }
@@ -209,14 +210,14 @@ impl Gathering<'_> {
 }
 
 fn watch(call: &Call<'_>) -> Result<Zval> {
-    call.state::<Handle>()?.session.watch(&plain(call)?).map(|()| zend::boolean(true))
+    call.state::<Handle>()?.session.watch(&plain(call)?).map(|()| engine::boolean(true))
 }
 
 fn unwatch(call: &Call<'_>) -> Result<Zval> {
     let session = &call.state::<Handle>()?.session;
     session.require_atomic("unwatch")?;
     session.unwatch();
-    Ok(zend::boolean(true))
+    Ok(engine::boolean(true))
 }
 
 fn scan(call: &Call<'_>) -> Result<Zval> {
@@ -225,15 +226,15 @@ fn scan(call: &Call<'_>) -> Result<Zval> {
     let cursor = match &values[at] {
         Value::Null | Value::Bool(false) => 0,
         given => match given.binary().ok().and_then(|text| String::from_utf8(text).ok()?.parse::<Cursor>().ok()) {
-            Some(0) => return Ok(zend::boolean(false)),
+            Some(0) => return Ok(engine::boolean(false)),
             cursor => {
                 cursor.ok_or_else(|| Error::value("$iterator must be null at first, and then what the scan made it"))?
             }
         },
     };
     let (next, results) = session.scan(command, &mut values, at, cursor)?;
-    let next = i64::try_from(next).map_or_else(|_| zend::string(next.to_string().as_bytes()), zend::int);
-    zend::assign(&call.arguments()[at], next)?;
+    let next = i64::try_from(next).map_or_else(|_| engine::string(next.to_string().as_bytes()), engine::int);
+    engine::assign(&call.arguments()[at], next)?;
     match results.judge(session, 0)? {
         Judged::Reply(reply) => decode(&decoder(session), &results, 0, reply.fields::<2>()[1]),
         refusal => refused(refusal),
@@ -242,19 +243,22 @@ fn scan(call: &Call<'_>) -> Result<Zval> {
 
 fn id(call: &Call<'_>) -> Result<Zval> {
     let (handle, values) = (call.state::<Handle>()?, plain(call)?);
-    handle.session.id(values[0].bytes(), values[1].int().unwrap_or(0))?.map_or_else(refused, |id| Ok(zend::int(id)))
+    handle.session.id(values[0].bytes(), values[1].int().unwrap_or(0))?.map_or_else(refused, |id| Ok(engine::int(id)))
 }
 
 struct Callback<'a>(&'a Call<'a>);
 
 impl Listener for Callback<'_> {
     fn receive(&self, message: &Message<'_>) -> Result<()> {
-        let texts = message.pattern.into_iter().chain([message.channel, message.payload]).map(zend::string);
-        zend::call_for_effect(&self.0.arguments()[1], &mut [self.0.this()].into_iter().chain(texts).collect::<Vec<_>>())
+        let texts = message.pattern.into_iter().chain([message.channel, message.payload]).map(engine::string);
+        engine::call_for_effect(
+            &self.0.arguments()[1],
+            &mut [self.0.this()].into_iter().chain(texts).collect::<Vec<_>>(),
+        )
     }
 
     fn run_signal_handlers(&self) -> Result<()> {
-        zend::run_signal_handlers()
+        engine::run_signal_handlers()
     }
 }
 
@@ -263,12 +267,15 @@ fn names(call: &Call<'_>) -> Result<Vec<Vec<u8>>> {
 }
 
 fn subscribe(call: &Call<'_>, by_pattern: bool) -> Result<Zval> {
-    call.state::<Handle>()?.session.subscribe(&names(call)?, by_pattern, &Callback(call)).map(|()| zend::boolean(true))
+    call.state::<Handle>()?
+        .session
+        .subscribe(&names(call)?, by_pattern, &Callback(call))
+        .map(|()| engine::boolean(true))
 }
 
 fn unsubscribe(call: &Call<'_>, by_pattern: bool) -> Result<Zval> {
     let left = call.state::<Handle>()?.session.unsubscribe(&names(call)?, by_pattern);
     let mut map = Map::with_capacity(left.len());
-    left.iter().for_each(|(name, was_subscribed)| map.insert(name, zend::boolean(*was_subscribed)));
+    left.iter().for_each(|(name, was_subscribed)| map.insert(name, engine::boolean(*was_subscribed)));
     Ok(map.finish())
 }

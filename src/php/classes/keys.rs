@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::prelude::*;
-use crate::session::KeyWalk;
+use crate::handle::KeyWalk;
 
 pub static KEY_ITERATOR: Class = Class::new(
     "RedisShard\\KeyIterator",
-    zend::Kind::Iterator,
+    engine::Kind::Iterator,
     "The keys of scanAll(), fetched as they are needed.",
     || METHODS.to_vec(),
 );
@@ -37,7 +37,7 @@ fn scan_all(call: &Call<'_>) -> Result<Zval> {
     let (values, handle) = (plain(call)?, call.state::<Handle>()?);
     let count = if values[1].is_null() { 1000 } else { about("count", values[1].int_between(1, i64::MAX))? };
     let pattern = Some(values[0].bytes()).filter(|pattern| !pattern.is_empty());
-    zend::new_object(&KEY_ITERATOR, Rc::new(RefCell::new(KeyWalk::new(&handle.session, pattern, count))))
+    engine::new_object(&KEY_ITERATOR, Rc::new(RefCell::new(KeyWalk::new(&handle.session, pattern, count))))
 }
 
 fn walk(call: &Call<'_>, step: fn(&mut KeyWalk) -> Result<Value<'static>>) -> Result<Zval> {

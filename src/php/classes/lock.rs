@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use super::prelude::*;
 use super::shard::ADDRESSES;
-use crate::lock::{Lock, Locker};
+use crate::recipes::lock::{Lock, Locker};
 
 pub static RED_LOCK: Class =
-    Class::new("RedLock", zend::Kind::Open, "A lock that is held on a majority of independent servers.", || {
+    Class::new("RedLock", engine::Kind::Open, "A lock that is held on a majority of independent servers.", || {
         METHODS.to_vec()
     });
 
@@ -43,12 +43,12 @@ const METHODS: &[Method] = &[
 
 fn construct(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
-    call.set_state(Rc::new(Locker::new(&values[0], &values[1], &values[2], &values[3], zend::run_interrupts)?));
-    Ok(zend::null())
+    call.set_state(Rc::new(Locker::new(&values[0], &values[1], &values[2], &values[3], engine::run_interrupts)?));
+    Ok(engine::null())
 }
 
 fn lock_or_false(lock: Option<Lock>) -> Zval {
-    lock.map_or(zend::boolean(false), |lock| to_zval(&lock.to_value()))
+    lock.map_or(engine::boolean(false), |lock| to_zval(&lock.to_value()))
 }
 
 fn lock(call: &Call<'_>) -> Result<Zval> {
@@ -63,13 +63,13 @@ fn extend(call: &Call<'_>) -> Result<Zval> {
 
 fn unlock(call: &Call<'_>) -> Result<Zval> {
     let lock = Lock::from_value(&plain(call)?[0])?;
-    Ok(zend::boolean(call.state::<Locker>()?.unlock(&lock)))
+    Ok(engine::boolean(call.state::<Locker>()?.unlock(&lock)))
 }
 
 fn synchronized(call: &Call<'_>) -> Result<Zval> {
     let (values, locker) = (plain(call)?, call.state::<Locker>()?);
     locker.synchronized(values[0].bytes(), &values[1], |lock| {
-        zend::call(&call.arguments()[2], &mut [to_zval(&lock.to_value())])
+        engine::call(&call.arguments()[2], &mut [to_zval(&lock.to_value())])
     })
 }
 

@@ -11,16 +11,16 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::zend::{self, Class, Method};
-use crate::client::Client;
-use crate::session::{Binding, Session};
+use super::engine::{self, Class, Method};
+use crate::exec::Client;
+use crate::handle::{Binding, Session};
 
 pub static CLASSES: [&Class; 6] =
     [&shard::SHARD, &shard::NODE, &keys::KEY_ITERATOR, &lock::RED_LOCK, &queue::QUEUE, &queue::JOB];
 
 const NO_CONSTRUCTOR: Method = Method {
     is_private: true,
-    ..Method::new("__construct", &[], "", "Only the extension makes these.", |_| Ok(zend::null()))
+    ..Method::new("__construct", &[], "", "Only the extension makes these.", |_| Ok(engine::null()))
 };
 
 /// The state of a `RedisShard` or a `Node`.
@@ -51,12 +51,12 @@ mod prelude {
         Kind, Param, array, boolean, callable, float, int, key, loose, maybe_text, param, text,
     };
     pub(super) use crate::error::{Error, Result};
-    pub(super) use crate::php::arguments::{self, plain, to_zval};
-    pub(super) use crate::php::zend::{self, Call, Class, Method, Zval};
+    pub(super) use crate::php::convert::arguments::{self, plain, to_zval};
+    pub(super) use crate::php::engine::{self, Call, Class, Method, Zval};
     pub(super) use crate::value::Value;
 
     pub(super) fn text_or_null(text: Option<String>) -> Zval {
-        text.map_or(zend::null(), |text| zend::string(text.as_bytes()))
+        text.map_or(engine::null(), |text| engine::string(text.as_bytes()))
     }
 
     /// Names the argument that a value's error is about.

@@ -3,8 +3,8 @@
 use super::prelude::*;
 use crate::command::param::stored;
 use crate::config::Serializer;
-use crate::php::serializer;
-use crate::php::zend::Constant::{self, Int, Word};
+use crate::php::convert::serializer;
+use crate::php::engine::Constant::{self, Int, Word};
 
 const OPT_SERIALIZER: i64 = 1;
 const OPT_PREFIX: i64 = 2;
@@ -60,7 +60,7 @@ pub const METHODS: &[Method] = &[
     Method::new("getOption", OPTION.split_at(1).0, "mixed", "Reads an OPT_* option.", get_option),
     Method::new("getLastError", &[], "string|null", "Gives the last error reply.", last_error),
     Method::new("clearLastError", &[], "bool", "Forgets the last error reply.", clear_last_error),
-    Method::new("isConnected", &[], "bool", "Always true: connections open when they are needed.", |call| call.state::<Handle>().map(|_| zend::boolean(true))),
+    Method::new("isConnected", &[], "bool", "Always true: connections open when they are needed.", |call| call.state::<Handle>().map(|_| engine::boolean(true))),
     Method::new("close", &[], "bool", "Closes this object's connections; the next command reconnects.", close),
     Method::new("_prefix", KEY, "string", "Puts the prefix before a key.", prefix),
     Method::new("_serialize", VALUE, "string", "Gives a value as it would be stored.", serialize),
@@ -102,7 +102,7 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
         OPT_NULL_MULTIBULK_AS_NULL => options.format.nil_array_as_null = value.truthy(),
         _ => return Err(unknown(&values[0])),
     }
-    Ok(zend::boolean(true))
+    Ok(engine::boolean(true))
 }
 
 fn get_option(call: &Call<'_>) -> Result<Zval> {
@@ -130,7 +130,7 @@ fn last_error(call: &Call<'_>) -> Result<Zval> {
 
 fn clear_last_error(call: &Call<'_>) -> Result<Zval> {
     call.state::<Handle>()?.session.client.shared.last_error.take();
-    Ok(zend::boolean(true))
+    Ok(engine::boolean(true))
 }
 
 fn close(call: &Call<'_>) -> Result<Zval> {
@@ -138,12 +138,12 @@ fn close(call: &Call<'_>) -> Result<Zval> {
     handle.session.reset();
     handle.nodes.borrow().values().for_each(|node| node.session.reset());
     handle.session.client.shared.owner.close();
-    Ok(zend::boolean(true))
+    Ok(engine::boolean(true))
 }
 
 fn prefix(call: &Call<'_>) -> Result<Zval> {
     let (handle, values) = (call.state::<Handle>()?, plain(call)?);
-    Ok(zend::string(&handle.session.client.name_key(values[0].bytes()).full))
+    Ok(engine::string(&handle.session.client.name_key(values[0].bytes()).full))
 }
 
 fn serialize(call: &Call<'_>) -> Result<Zval> {

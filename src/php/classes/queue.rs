@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::prelude::*;
 use crate::config::each_option;
+use crate::php::engine::Property;
 use crate::php::exceptions;
-use crate::php::zend::Property;
-use crate::queue::{Claim, Job, Limits, Queue, Worker};
+use crate::recipes::queue::{Claim, Job, Limits, Queue, Worker};
 
 pub static QUEUE: Class = Class::new(
     "RedisShard\\Queue",
-    zend::Kind::Final,
+    engine::Kind::Final,
     "Jobs on a plain list, delivered at least once, oldest first.",
     || QUEUE_METHODS.to_vec(),
 );
@@ -29,7 +29,7 @@ pub static JOB: Class = Class {
     ],
     ..Class::new(
         "RedisShard\\Job",
-        zend::Kind::Final,
+        engine::Kind::Final,
         "A claimed job. Its methods give false once the claim has ended.",
         || JOB_METHODS.to_vec(),
     )
@@ -94,7 +94,7 @@ fn queue(call: &Call<'_>) -> Result<Rc<Queue>> {
 
 fn open(call: &Call<'_>) -> Result<Zval> {
     let (values, handle) = (plain(call)?, call.state::<Handle>()?);
-    zend::new_object(&QUEUE, Rc::new(Queue::new(Rc::clone(&handle.session.client), values[0].bytes(), &values[1])?))
+    engine::new_object(&QUEUE, Rc::new(Queue::new(Rc::clone(&handle.session.client), values[0].bytes(), &values[1])?))
 }
 
 fn seconds(name: &str, value: &Value<'_>) -> Result<Option<Duration>> {
@@ -109,25 +109,25 @@ fn push(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
     queue(call)?
         .push(values[0].bytes(), seconds("delay", &values[1])?.unwrap_or_default())
-        .map(|()| zend::boolean(true))
+        .map(|()| engine::boolean(true))
 }
 
 fn job_object(queue: &Rc<Queue>, job: Job) -> Result<Zval> {
     let attempts = job.claim.attempts;
-    let object = zend::new_object(&JOB, Rc::new(Claimed { queue: Rc::clone(queue), claim: job.claim }))?;
-    zend::set_property(&object, None, "payload", zend::string(&job.payload));
-    zend::set_property(&object, None, "attempts", zend::int(attempts));
+    let object = engine::new_object(&JOB, Rc::new(Claimed { queue: Rc::clone(queue), claim: job.claim }))?;
+    engine::set_property(&object, None, "payload", engine::string(&job.payload));
+    engine::set_property(&object, None, "attempts", engine::int(attempts));
     Ok(object)
 }
 
 fn reserve(call: &Call<'_>) -> Result<Zval> {
     let (timeout, queue) = (seconds("timeout", &plain(call)?[0])?.unwrap_or(Duration::from_secs(5)), queue(call)?);
-    queue.reserve(timeout)?.map_or(Ok(zend::null()), |job| job_object(&queue, job))
+    queue.reserve(timeout)?.map_or(Ok(engine::null()), |job| job_object(&queue, job))
 }
 
 fn stop(call: &Call<'_>) -> Result<Zval> {
     queue(call)?.is_stopping.set(true);
-    Ok(zend::null())
+    Ok(engine::null())
 }
 
 fn dead(call: &Call<'_>) -> Result<Zval> {
@@ -137,12 +137,12 @@ fn dead(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn requeue_dead(call: &Call<'_>) -> Result<Zval> {
-    queue(call)?.requeue_dead(count("limit", &plain(call)?[0], 0)?).map(zend::int)
+    queue(call)?.requeue_dead(count("limit", &plain(call)?[0], 0)?).map(engine::int)
 }
 
 fn settle(call: &Call<'_>, action: fn(&Queue, &Claim, &[Value<'_>]) -> Result<bool>) -> Result<Zval> {
     let (values, job) = (plain(call)?, call.state::<Claimed>()?);
-    action(&job.queue, &job.claim, &values).map(zend::boolean)
+    action(&job.queue, &job.claim, &values).map(engine::boolean)
 }
 
 fn retry(queue: &Queue, claim: &Claim, values: &[Value<'_>]) -> Result<bool> {
@@ -152,7 +152,7 @@ fn retry(queue: &Queue, claim: &Claim, values: &[Value<'_>]) -> Result<bool> {
 fn work(call: &Call<'_>) -> Result<Zval> {
     plain(call)?;
     let (options, on_error) = arguments::options_and(call, 1, "on_error")?;
-    if !on_error.is_null() && !zend::is_callable(&on_error)? {
+    if !on_error.is_null() && !engine::is_callable(&on_error)? {
         return Err(Error::value("option on_error: must be callable"));
     }
     let mut limits = Limits::default();
@@ -165,7 +165,7 @@ fn work(call: &Call<'_>) -> Result<Zval> {
         Ok(true)
     })?;
     let handlers = Handlers { queue: queue(call)?, handler: &call.arguments()[0], on_error, thrown: Cell::default() };
-    handlers.queue.work(&handlers, &limits).map(zend::int)
+    handlers.queue.work(&handlers, &limits).map(engine::int)
 }
 
 struct Handlers<'a> {
@@ -179,27 +179,27 @@ struct Handlers<'a> {
 impl Handlers<'_> {
     fn tell(&self, mut exception_and_job: [Zval; 2]) -> Result<()> {
         if self.on_error.is_null() {
-            zend::log_error(&format!(
+            engine::log_error(&format!(
                 "RedisShard\\Queue: {}",
                 String::from_utf8_lossy(&describe(&exception_and_job[0])?)
             ));
             return Ok(());
         }
-        zend::call_for_effect(&self.on_error, &mut exception_and_job)
+        engine::call_for_effect(&self.on_error, &mut exception_and_job)
     }
 }
 
 fn describe(exception: &Zval) -> Result<Vec<u8>> {
-    let class = zend::call_function("get_debug_type", &mut [exception.shallow_clone()])?;
-    let message = zend::property(exception, None, "message")?;
-    Ok([&class, &message].map(|text| zend::bytes_of(text).unwrap_or_default()).join(&b": "[..]))
+    let class = engine::call_function("get_debug_type", &mut [exception.shallow_clone()])?;
+    let message = engine::property(exception, None, "message")?;
+    Ok([&class, &message].map(|text| engine::bytes_of(text).unwrap_or_default()).join(&b": "[..]))
 }
 
 impl Worker for Handlers<'_> {
     fn handle(&self, job: Job) -> Result<Option<Vec<u8>>> {
         let job = job_object(&self.queue, job)?;
-        let Err(error) = zend::call_for_effect(self.handler, &mut [job.shallow_clone()]) else { return Ok(None) };
-        let exception = zend::catch().ok_or(error)?;
+        let Err(error) = engine::call_for_effect(self.handler, &mut [job.shallow_clone()]) else { return Ok(None) };
+        let exception = engine::catch().ok_or(error)?;
         let why = describe(&exception)?;
         self.thrown.set([exception, job]);
         Ok(Some(why))
@@ -210,10 +210,10 @@ impl Worker for Handlers<'_> {
     }
 
     fn report(&self, error: &Error) -> Result<()> {
-        self.tell([exceptions::to_object(error)?, zend::null()])
+        self.tell([exceptions::to_object(error)?, engine::null()])
     }
 
     fn run_signal_handlers(&self) -> Result<()> {
-        zend::run_signal_handlers()
+        engine::run_signal_handlers()
     }
 }

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use super::prelude::*;
 use super::{commands, keys, options, queue};
-use crate::client::{Client, Shared};
 use crate::config::{Host, Options};
-use crate::net::pool;
-use crate::php::serializer;
-use crate::rename;
-use crate::reshard::{Progress, Rebalancer};
-use crate::topology::Route;
+use crate::exec::{Client, Shared};
+use crate::php::convert::serializer;
+use crate::recipes::rename;
+use crate::recipes::reshard::{Progress, Rebalancer};
+use crate::routing::Route;
+use crate::transport::pool;
 
 pub static SHARD: Class = Class {
     constants: options::CONSTANTS,
     ..Class::new(
         "RedisShard",
-        zend::Kind::Open,
+        engine::Kind::Open,
         "A client for several Redis servers, with phpredis's commands.",
         || with_commands(SHARD_METHODS),
     )
@@ -25,7 +25,7 @@ pub static SHARD: Class = Class {
 
 pub static NODE: Class = Class {
     constants: options::CONSTANTS,
-    ..Class::new("RedisShard\\Node", zend::Kind::Final, "A handle bound to one shard and its db.", || {
+    ..Class::new("RedisShard\\Node", engine::Kind::Final, "A handle bound to one shard and its db.", || {
         with_commands(NODE_METHODS)
     })
 };
@@ -77,7 +77,7 @@ const NODE_METHODS: &[Method] = &[
     NO_CONSTRUCTOR,
     Method::new("getHost", &[], "string", "Gives the server's host, or its socket path.", host),
     Method::new("getPort", &[], "int", "Gives the server's port, or -1 for a socket path.", port),
-    Method::new("getDBNum", &[], "int", "Gives the shard's db.", |call| Ok(zend::int(route(call)?.db.into()))),
+    Method::new("getDBNum", &[], "int", "Gives the shard's db.", |call| Ok(engine::int(route(call)?.db.into()))),
 ];
 
 fn with_commands(own: &[Method]) -> Vec<Method> {
@@ -93,7 +93,7 @@ fn shared(options: &Value<'_>) -> Result<Rc<Shared>> {
 fn construct(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
     call.set_state(Handle::unbound(Client::for_shards(&values[0], shared(&values[1])?)?));
-    Ok(zend::null())
+    Ok(engine::null())
 }
 
 fn cluster(call: &Call<'_>) -> Result<Zval> {
@@ -111,7 +111,7 @@ fn reinit(call: &Call<'_>) -> Result<Zval> {
     call.set_state(Handle::unbound(build(&values[0], Rc::clone(&old.session.client.shared))?));
     old.session.reset();
     old.session.client.shared.owner.release();
-    Ok(zend::null())
+    Ok(engine::null())
 }
 
 fn pool_stats(_: &Call<'_>) -> Result<Zval> {
@@ -119,18 +119,18 @@ fn pool_stats(_: &Call<'_>) -> Result<Zval> {
 }
 
 fn shard_of(call: &Call<'_>) -> Result<Zval> {
-    Ok(zend::int(call.state::<Handle>()?.session.shard_of(plain(call)?[0].bytes()).into()))
+    Ok(engine::int(call.state::<Handle>()?.session.shard_of(plain(call)?[0].bytes()).into()))
 }
 
 fn redis(call: &Call<'_>) -> Result<Zval> {
     let (values, handle) = (plain(call)?, call.state::<Handle>()?);
-    zend::new_object(&NODE, handle.node(handle.session.binding_for(values[0].bytes())))
+    engine::new_object(&NODE, handle.node(handle.session.binding_for(values[0].bytes())))
 }
 
 fn nodes(call: &Call<'_>) -> Result<Zval> {
     let handle = call.state::<Handle>()?;
-    let nodes = handle.session.bindings()?.into_iter().map(|binding| zend::new_object(&NODE, handle.node(binding)));
-    nodes.collect::<Result<Vec<_>>>().map(zend::list_of)
+    let nodes = handle.session.bindings()?.into_iter().map(|binding| engine::new_object(&NODE, handle.node(binding)));
+    nodes.collect::<Result<Vec<_>>>().map(engine::list_of)
 }
 
 fn recover_moves(call: &Call<'_>) -> Result<Zval> {
@@ -154,14 +154,16 @@ fn rebalance(call: &Call<'_>) -> Result<Zval> {
     session.require_atomic("rebalance")?;
     let callback = |position: usize| call.arguments().get(position).filter(|given| !given.is_null());
     let on_progress = |progress: &Progress| {
-        callback(0).map(|callback| zend::call_for_effect(callback, &mut [to_zval(&progress.counts())])).transpose()?;
-        zend::run_signal_handlers()
+        callback(0)
+            .map(|callback| engine::call_for_effect(callback, &mut [to_zval(&progress.counts())]))
+            .transpose()?;
+        engine::run_signal_handlers()
     };
     let placed_by = |key: &[u8]| {
         let Some(callback) = callback(1) else { return Ok(None) };
-        match zend::call(callback, &mut [zend::string(key)])? {
+        match engine::call(callback, &mut [engine::string(key)])? {
             beside if beside.is_null() || beside.is_false() => Ok(None),
-            beside => match (zend::bytes_of(&beside), beside.long()) {
+            beside => match (engine::bytes_of(&beside), beside.long()) {
                 (Some(name), _) => Ok(Some(name.to_vec())),
                 (_, Some(number)) => Ok(Some(number.to_string().into_bytes())),
                 _ => Err(Error::new(crate::error::Kind::Type, "$placedBy must return a key or null")),
@@ -183,11 +185,11 @@ fn route(call: &Call<'_>) -> Result<Route> {
 
 fn host(call: &Call<'_>) -> Result<Zval> {
     Ok(match &route(call)?.server.host {
-        Host::Tcp(name, _) => zend::string(name.as_bytes()),
-        Host::Unix(path) => zend::string(path.as_os_str().as_encoded_bytes()),
+        Host::Tcp(name, _) => engine::string(name.as_bytes()),
+        Host::Unix(path) => engine::string(path.as_os_str().as_encoded_bytes()),
     })
 }
 
 fn port(call: &Call<'_>) -> Result<Zval> {
-    Ok(zend::int(if let Host::Tcp(_, port) = route(call)?.server.host { port.into() } else { -1 }))
+    Ok(engine::int(if let Host::Tcp(_, port) = route(call)?.server.host { port.into() } else { -1 }))
 }

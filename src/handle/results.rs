@@ -1,0 +1,117 @@
+//! What a batch came to, and which error replies are exceptions.
+
+use std::ops::Range;
+
+use super::plan::label;
+use super::{Batch, Session};
+use crate::command::{Encoded, Request};
+use crate::config::ErrorMode;
+use crate::error::{Result, quoted, server_text};
+use crate::exec::{Replies, Span};
+use crate::resp::Reply;
+use crate::routing::Place;
+
+pub struct Answer {
+    pub place: Place,
+    pub result: Result<Span>,
+}
+
+pub struct Transaction {
+    pub requests: Range<usize>,
+    /// Set if it did not run, or is not known to have: nil for a changed key, or the error.
+    pub failure: Option<Answer>,
+}
+
+pub struct Results {
+    pub encoded: Encoded,
+    pub requests: Vec<Request>,
+    pub(super) replies: Replies,
+    /// One for each request.
+    pub(super) answers: Vec<Answer>,
+    pub transactions: Vec<Transaction>,
+}
+
+pub enum Judged<'a> {
+    Reply(Reply<'a>),
+    /// An error reply that the caller sees as false.
+    False {
+        notice: Option<String>,
+    },
+}
+
+/// Whether phpredis gives false for this error reply instead of throwing.
+pub fn is_soft(line: &[u8]) -> bool {
+    let codes = ["ERR", "NOSCRIPT", "NOQUORUM", "NOGOODSLAVE", "WRONGTYPE", "BUSYGROUP", "NOGROUP"];
+    codes.iter().any(|code| line.starts_with(code.as_bytes())) && !line.starts_with(b"ERR AUTH")
+}
+
+impl Results {
+    #[inline(always)]
+    pub(super) fn new(batch: Batch) -> Self {
+        let answers = Vec::with_capacity(batch.requests.len());
+        Self {
+            encoded: batch.encoded,
+            requests: batch.requests,
+            replies: Replies::default(),
+            answers,
+            transactions: Vec::new(),
+        }
+    }
+
+    pub(super) fn reached_exec(&self, transaction: &Transaction) -> bool {
+        transaction
+            .failure
+            .as_ref()
+            .is_none_or(|answer| answer.result.as_ref().is_ok_and(|&span| self.replies.at(span).is_nil()))
+    }
+
+    #[inline(always)]
+    pub fn judge(&self, session: &Session, index: usize) -> Result<Judged<'_>> {
+        self.judge_answer(session, &self.answers[index], Some(&self.requests[index]))
+    }
+
+    /// `None` if the transaction ran.
+    pub fn judge_transaction(&self, session: &Session, transaction: &Transaction) -> Result<Option<Judged<'_>>> {
+        transaction.failure.as_ref().map(|answer| self.judge_answer(session, answer, None)).transpose()
+    }
+
+    #[inline(always)]
+    fn judge_answer(&self, session: &Session, answer: &Answer, request: Option<&Request>) -> Result<Judged<'_>> {
+        let reply = self.replies.at(answer.result.clone()?);
+        match reply.error() {
+            None => Ok(Judged::Reply(reply)),
+            Some(line) => self.judge_error(session, answer, request, line),
+        }
+    }
+
+    #[cold]
+    fn judge_error(
+        &self,
+        session: &Session,
+        answer: &Answer,
+        request: Option<&Request>,
+        line: &[u8],
+    ) -> Result<Judged<'_>> {
+        let subject =
+            request.filter(|request| matches!(request.command.name, "set" | "setex" | "incr")).map(|request| {
+                let key = self.encoded.keys(request).next().map_or(&[][..], |key| key.full);
+                format!("{} {}", label(&self.encoded, request), quoted(key))
+            });
+        session.tolerate(answer.place, line, subject).map(|notice| Judged::False { notice })
+    }
+}
+
+impl Session {
+    /// Notes an error reply, and fails unless it only means false. Gives a notice about `subject`, if one is due.
+    #[cold]
+    pub(super) fn tolerate(&self, place: Place, line: &[u8], subject: Option<String>) -> Result<Option<String>> {
+        let (client, text) = (&self.client, server_text(line));
+        client.shared.last_error.replace(Some(text.clone()));
+        let mode = client.options().errors;
+        if mode == ErrorMode::Throw || !is_soft(line) {
+            return Err(client.server_error(place, line));
+        }
+        let subject = subject.filter(|_| mode == ErrorMode::Notice);
+        Ok(subject.map(|subject| format!("RedisShard: {subject} failed on {}: {text}", client.topology.name(place))))
+    }
+}

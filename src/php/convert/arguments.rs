@@ -1,0 +1,245 @@
+//! PHP arguments to `Value`s and back. All userland code that an argument can run, runs here.
+
+use smallvec::SmallVec;
+
+use super::serializer;
+use crate::command::Param;
+use crate::command::param::Kind;
+use crate::config::Serializer;
+use crate::error::{self, Error, Result};
+use crate::php::engine::{self, Call, Map, Zval};
+use crate::value::Value;
+
+/// Deep enough for a login in a sentinel's address in the `previous` option. It ends recursive arrays.
+const DEEPEST: usize = 7;
+
+pub type Values<'a> = SmallVec<[Value<'a>; 4]>;
+
+#[inline]
+pub fn is_count_right(call: &Call<'_>) -> bool {
+    let (params, count) = (call.method.params, call.arguments().len());
+    !call.has_unknown_named_arguments()
+        && match params.get(count) {
+            Some(first_missing) => !first_missing.is_required(),
+            None => count == params.len() || params.last().is_some_and(|last| last.is_variadic),
+        }
+}
+
+/// For methods that store nothing.
+pub fn plain<'a>(call: &'a Call<'_>) -> Result<Values<'a>> {
+    convert(call, Serializer::None)
+}
+
+/// One value for each parameter: null for one that was left out, and a list for a variadic one.
+#[inline]
+pub fn convert<'a>(call: &'a Call<'_>, serializer: Serializer) -> Result<Values<'a>> {
+    let (arguments, mut values) = (call.arguments(), Values::new());
+    for (position, param) in call.method.params.iter().enumerate() {
+        let argument = |position: usize| Argument { call, param, number: position as u32 + 1, serializer };
+        values.push(match arguments.get(position) {
+            _ if param.is_variadic => {
+                let rest = arguments.get(position..).unwrap_or_default();
+                let items = rest.iter().enumerate().map(|(index, item)| {
+                    Ok((Value::from(index), argument(position + index).variadic(item, index, rest.len())?))
+                });
+                Value::Array(items.collect::<Result<_>>()?)
+            }
+            Some(given) => match (param.kind, engine::bytes_of(given)) {
+                (Kind::Key | Kind::Text, Some(bytes)) => bytes.into(),
+                _ if given.is_null() && param.default.is_some() => Value::Null,
+                _ => argument(position).value(given)?,
+            },
+            None => Value::Null,
+        });
+    }
+    Ok(values)
+}
+
+/// The arguments of `__call`, as a list of texts.
+pub fn forwarded<'a>(call: &'a Call<'_>) -> Result<Value<'a>> {
+    let argument = Argument { call, param: &call.method.params[1], number: 2, serializer: Serializer::None };
+    argument.each(&call.arguments()[1], |argument, item| argument.word(item))
+}
+
+/// An options array without the entry `name`, and that entry as it is.
+pub fn options_and<'a>(call: &'a Call<'_>, position: usize, name: &str) -> Result<(Value<'a>, Zval)> {
+    let Some(given) = call.arguments().get(position).filter(|given| !given.is_null()) else {
+        return Ok(Default::default());
+    };
+    let argument = Argument {
+        call,
+        param: &call.method.params[position],
+        number: position as u32 + 1,
+        serializer: Serializer::None,
+    };
+    let (mut others, mut found) = (Vec::new(), engine::null());
+    for (key, item) in engine::entries(given.array().ok_or_else(|| argument.wrong_type(given))?) {
+        let item = item.dereference().shallow_clone();
+        if engine::bytes_of(&key) == Some(name.as_bytes()) {
+            found = item;
+        } else {
+            others.push((argument.loose(&key, 0)?.into_owned(), argument.loose(&item, 1)?.into_owned()));
+        }
+    }
+    Ok((Value::Array(others), found))
+}
+
+struct Argument<'c> {
+    call: &'c Call<'c>,
+    param: &'c Param,
+    number: u32,
+    serializer: Serializer,
+}
+
+impl Argument<'_> {
+    fn value<'a>(&self, given: &'a Zval) -> Result<Value<'a>> {
+        let wrong = || self.wrong_type(given);
+        match self.param.kind {
+            Kind::KeyOrKeys if given.is_array() => self.each(given, Self::element),
+            Kind::Text if self.param.php_type == "mixed" => self.word(given),
+            Kind::Key | Kind::Text | Kind::KeyOrKeys => self.text(given)?.ok_or_else(wrong),
+            Kind::Keys | Kind::Texts => self.each(given, Self::element),
+            Kind::StoredList | Kind::KeyMap | Kind::FieldMap => self.each(given, Self::stored),
+            Kind::Stored | Kind::Members | Kind::FieldValues => self.stored(given),
+            Kind::Int => {
+                given.long().map_or_else(|| engine::weak_int(given, self.number)?.ok_or_else(wrong), Ok).map(Value::Int)
+            }
+            Kind::Float if given.is_double() => self.loose(given, 0),
+            Kind::Float => engine::weak_float(given, self.number)?.map(Value::Float).ok_or_else(wrong),
+            Kind::Bool | Kind::Flag(_) if given.is_bool() => self.loose(given, 0),
+            Kind::Bool | Kind::Flag(_) => engine::weak_bool(given, self.number)?.map(Value::Bool).ok_or_else(wrong),
+            Kind::Options(_) | Kind::Loose => {
+                let scalars =
+                    if matches!(self.param.kind, Kind::Loose) { &["string", "int", "float"][..] } else { &["bool"] };
+                let fits = if given.is_array() {
+                    self.param.accepts("array")
+                } else {
+                    scalars.iter().any(|name| self.param.accepts(name))
+                };
+                if fits { self.loose(given, 0) } else { Err(wrong()) }
+            }
+            Kind::Cursor => match given.dereference() {
+                cursor if cursor.is_null() || cursor.is_scalar() => self.loose(cursor, 0).map(Value::into_owned),
+                cursor => Err(self.wrong_type(cursor)),
+            },
+            Kind::Opaque if self.param.php_type.starts_with("callable") && !engine::is_callable(given)? => Err(wrong()),
+            Kind::Opaque => Ok(Value::Null),
+        }
+    }
+
+    fn variadic<'a>(&self, item: &'a Zval, index: usize, count: usize) -> Result<Value<'a>> {
+        match self.param.kind {
+            Kind::Members if (count - index).is_multiple_of(2) => self.loose(item, 0),
+            Kind::FieldValues if count == 1 && item.is_array() => self.each(item, Self::stored),
+            Kind::FieldValues if index.is_multiple_of(2) => self.element(item),
+            _ => self.value(item),
+        }
+    }
+
+    fn text<'a>(&self, given: &'a Zval) -> Result<Option<Value<'a>>> {
+        Ok(match (engine::bytes_of(given), given.long()) {
+            (Some(bytes), _) => Some(bytes.into()),
+            (_, Some(number)) => Some(itoa::Buffer::new().format(number).as_bytes().to_vec().into()),
+            _ => engine::weak_string(given, self.number)?.map(Value::from),
+        })
+    }
+
+    /// As PHP casts it to a string, where null is no mistake.
+    fn element<'a>(&self, given: &'a Zval) -> Result<Value<'a>> {
+        if given.is_null() {
+            return Ok("".into());
+        }
+        self.text(given)?.ok_or_else(|| {
+            let hint = if matches!(
+                self.param.kind,
+                Kind::Keys | Kind::Texts | Kind::KeyOrKeys | Kind::Text | Kind::Loose | Kind::Options(_)
+            ) {
+                ""
+            } else {
+                "; a serializer could store it"
+            };
+            self.error(
+                error::Kind::Type,
+                &format!("holds {}, which cannot be sent as a string{hint}", engine::type_name(given)),
+            )
+        })
+    }
+
+    /// PHP's cast would cut a float to 14 digits.
+    fn word<'a>(&self, given: &'a Zval) -> Result<Value<'a>> {
+        match given.double().filter(|_| given.is_double()) {
+            Some(number) => Ok(number.to_string().into_bytes().into()),
+            None => self.element(given),
+        }
+    }
+
+    fn stored<'a>(&self, given: &'a Zval) -> Result<Value<'a>> {
+        match self.serializer {
+            Serializer::None => self.element(given),
+            serializer => serializer::serialize(serializer, given).map(Value::from),
+        }
+    }
+
+    fn loose<'a>(&self, given: &'a Zval, depth: usize) -> Result<Value<'a>> {
+        match (given.bool(), given.long(), given.double()) {
+            (Some(flag), ..) => Ok(Value::Bool(flag)),
+            (_, Some(number), _) => Ok(Value::Int(number)),
+            (.., Some(number)) => Ok(Value::Float(number)),
+            _ if given.is_null() => Ok(Value::Null),
+            _ if given.is_array() && depth == DEEPEST => Err(self.error(error::Kind::Value, "is nested too deep")),
+            _ if given.is_array() => self.each(given, |argument, item| argument.loose(item, depth + 1)),
+            _ => self.element(given),
+        }
+    }
+
+    fn each<'a>(
+        &self,
+        given: &'a Zval,
+        convert: impl for<'v> Fn(&Self, &'v Zval) -> Result<Value<'v>>,
+    ) -> Result<Value<'a>> {
+        let table = given.array().ok_or_else(|| self.wrong_type(given))?;
+        let mut entries = Vec::with_capacity(table.len());
+        for (key, item) in engine::entries(table) {
+            let key = key.long().map_or_else(|| engine::bytes_of(&key).unwrap_or_default().to_vec().into(), Value::Int);
+            // What a reference points at can be freed by a later `__toString`, so it is not borrowed.
+            let item = if item.is_reference() {
+                convert(self, &item.dereference().shallow_clone())?.into_owned()
+            } else {
+                convert(self, item)?
+            };
+            entries.push((key, item));
+        }
+        Ok(Value::Array(entries))
+    }
+
+    fn wrong_type(&self, given: &Zval) -> Error {
+        self.error(
+            error::Kind::Type,
+            &format!("must be of type {}, {} given", self.param.php_type, engine::type_name(given)),
+        )
+    }
+
+    #[cold]
+    fn error(&self, kind: error::Kind, what: &str) -> Error {
+        let (class, method) = (self.call.class_name(), self.call.method.name);
+        Error::new(kind, format!("{class}::{method}(): Argument #{} (${}) {what}", self.number, self.param.name))
+    }
+}
+
+pub fn to_zval(value: &Value<'_>) -> Zval {
+    match value {
+        Value::Null => engine::null(),
+        Value::Bool(flag) => engine::boolean(*flag),
+        Value::Int(number) => engine::int(*number),
+        Value::Float(number) => engine::float(*number),
+        Value::Text(bytes) => engine::string(bytes),
+        Value::Array(entries) if entries.iter().all(|(key, _)| matches!(key, Value::Int(_))) => {
+            engine::list_of(value.items().map(to_zval))
+        }
+        Value::Array(entries) => {
+            let mut map = Map::with_capacity(entries.len());
+            entries.iter().for_each(|(key, item)| map.insert(key.bytes(), to_zval(item)));
+            map.finish()
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Builds PHP values straight from a reply's bytes, in phpredis's shapes.
+
+use super::serializer::unserialize;
+use crate::command::Shape;
+use crate::config::{Format, Serializer};
+use crate::error::Result;
+use crate::php::engine::{self, Map, Zval};
+use crate::resp::{Item, Reader, Reply};
+
+/// The position of each is its `REDIS_*` constant.
+const TYPES: [&[u8]; 7] = [b"none", b"string", b"set", b"list", b"zset", b"hash", b"stream"];
+
+/// What a string in a reply stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Leaf {
+    Text,
+    Stored,
+    Float,
+}
+
+pub struct Decoder(pub Format);
+
+impl Decoder {
+    /// `command` is the request that `reply` answers.
+    #[inline(always)]
+    pub fn value(&self, shape: Shape, reply: Reply<'_>, command: Reply<'_>) -> Result<Zval> {
+        match (shape, reply.item()) {
+            (Shape::Stored, Item::Bulk(bytes)) => self.leaf(Leaf::Stored, bytes),
+            (_, item) => self.shaped(shape, item, reply, command),
+        }
+    }
+
+    fn shaped(&self, shape: Shape, item: Item<'_>, reply: Reply<'_>, command: Reply<'_>) -> Result<Zval> {
+        Ok(match (shape, item) {
+            (Shape::Bool, Item::Status(_)) => engine::boolean(true),
+            (Shape::Bool, Item::Int(number)) => engine::boolean(number > 0),
+            (_, Item::Int(number)) => engine::int(number),
+            (Shape::Stored | Shape::Text | Shape::Bool | Shape::Int | Shape::Float, Item::NilArray) => {
+                engine::boolean(false)
+            }
+            (Shape::ListPop | Shape::ScorePop, Item::NilArray) if !self.0.nil_array_as_null => engine::boolean(false),
+            (Shape::Text, Item::Status(bytes)) => engine::string(bytes),
+            (Shape::Type, Item::Status(name)) => {
+                engine::int(TYPES.iter().position(|known| *known == name).unwrap_or(0) as i64)
+            }
+            (Shape::Info, Item::Bulk(text)) => info(text),
+            (Shape::ClientInfo, Item::Bulk(line)) => client(line),
+            (Shape::ClientList, Item::Bulk(text)) => engine::list_of(lines(text).map(client).collect::<Vec<_>>()),
+            (Shape::Stored | Shape::StoredList, _) => self.tree(&mut reply.reader(), Leaf::Stored)?,
+            (Shape::Float | Shape::Floats, _) => self.tree(&mut reply.reader(), Leaf::Float)?,
+            (_, Item::Array(_)) => self.array(shape, reply, command)?,
+            _ => self.plain(reply)?,
+        })
+    }
+
+    fn array(&self, shape: Shape, reply: Reply<'_>, command: Reply<'_>) -> Result<Zval> {
+        let [first, second, third] = if matches!(shape, Shape::AutoClaim | Shape::ListPop | Shape::ScorePop) {
+            reply.fields()
+        } else {
+            Default::default()
+        };
+        match shape {
+            Shape::Pairs => self.pairs(reply, Leaf::Text, Leaf::Text),
+            Shape::Hash => self.pairs(reply, Leaf::Text, Leaf::Stored),
+            Shape::Scores => self.pairs(reply, Leaf::Stored, Leaf::Float),
+            Shape::Fields => map(command.strings().skip(2).zip(reply.elements()), |value| {
+                self.tree(&mut value.reader(), Leaf::Stored)
+            }),
+            Shape::InfoByShard => map(alternating(reply), |text| Ok(text.bytes().map_or(engine::boolean(false), info))),
+            // Flags come as statuses.
+            Shape::Records => Self(Format { literal_status: true, ..Format::default() }).records(reply),
+            Shape::StreamInfo => self.stream_info(reply),
+            Shape::Entries => self.entries(reply),
+            Shape::Streams => map(reply.elements().map(named), |entries| self.entries(entries)),
+            Shape::AutoClaim => {
+                let parts = [self.plain(first)?, self.entries(second)?, self.plain(third)?];
+                Ok(engine::list_of(parts.into_iter().take(reply.elements().len())))
+            }
+            Shape::ListPop => Ok(engine::list_of([self.plain(first)?, self.tree(&mut second.reader(), Leaf::Stored)?])),
+            Shape::ScorePop => {
+                let mut scores = Map::with_capacity(second.elements().len());
+                for (member, score) in second.elements().map(named) {
+                    self.insert(&mut scores, Leaf::Stored, member, self.tree(&mut score.reader(), Leaf::Float)?)?;
+                }
+                Ok(engine::list_of([self.plain(first)?, scores.finish()]))
+            }
+            Shape::Places => map(reply.elements().map(|place| (named(place).0, place)), |place| {
+                each(place.elements().skip(1), |detail| self.tree(&mut detail.reader(), Leaf::Float))
+            }),
+            _ => self.plain(reply),
+        }
+    }
+
+    fn plain(&self, reply: Reply<'_>) -> Result<Zval> {
+        self.tree(&mut reply.reader(), Leaf::Text)
+    }
+
+    #[inline(always)]
+    fn leaf(&self, leaf: Leaf, bytes: &[u8]) -> Result<Zval> {
+        match leaf {
+            Leaf::Stored if self.0.serializer != Serializer::None => unserialize(&self.0, bytes),
+            Leaf::Float => Ok(number(bytes).map_or(engine::boolean(false), engine::float)),
+            _ => Ok(engine::string(bytes)),
+        }
+    }
+
+    #[inline(always)]
+    fn tree(&self, reader: &mut Reader<'_>, leaf: Leaf) -> Result<Zval> {
+        match reader.item() {
+            Item::Bulk(bytes) => self.leaf(leaf, bytes),
+            other => self.branch(other, reader, leaf),
+        }
+    }
+
+    fn branch(&self, item: Item<'_>, reader: &mut Reader<'_>, leaf: Leaf) -> Result<Zval> {
+        Ok(match item {
+            Item::Array(count) => engine::list(count, || self.tree(reader, leaf))?,
+            Item::Int(number) => engine::int(number),
+            Item::Status(bytes) if self.0.literal_status => engine::string(bytes),
+            Item::Status(_) => engine::boolean(true),
+            Item::NilArray if self.0.nil_array_as_null => engine::null(),
+            Item::NilArray => engine::list_of([]),
+            Item::Bulk(_) | Item::Nil | Item::Error(_) => engine::boolean(false),
+        })
+    }
+
+    /// A stored member that is no scalar cannot be a key, and keeps its stored form.
+    #[inline(always)]
+    fn insert(&self, map: &mut Map, leaf: Leaf, key: &[u8], value: Zval) -> Result<()> {
+        if leaf != Leaf::Stored || self.0.serializer == Serializer::None {
+            map.insert(key, value);
+            return Ok(());
+        }
+        let member = unserialize(&self.0, key)?;
+        let cast = if member.is_scalar() && !member.is_string() { engine::weak_string(&member, 0)? } else { None };
+        map.insert(cast.as_deref().or(engine::bytes_of(&member)).unwrap_or(key), value);
+        Ok(())
+    }
+
+    fn pairs(&self, reply: Reply<'_>, keys: Leaf, values: Leaf) -> Result<Zval> {
+        let mut reader = reply.reader();
+        let Item::Array(count) = reader.item() else { return Ok(engine::null()) };
+        let mut map = Map::with_capacity(count / 2);
+        for _ in 0..count / 2 {
+            let (Item::Bulk(key) | Item::Status(key)) = reader.item() else { return self.plain(reply) };
+            self.insert(&mut map, keys, key, self.tree(&mut reader, values)?)?;
+        }
+        Ok(map.finish())
+    }
+
+    fn records(&self, reply: Reply<'_>) -> Result<Zval> {
+        let holds_arrays = |reply: Reply<'_>| matches!(reply.fields::<1>()[0].item(), Item::Array(_));
+        if holds_arrays(reply) {
+            return each(reply.elements(), |record| self.records(record));
+        }
+        map(alternating(reply), |value| if holds_arrays(value) { self.records(value) } else { self.plain(value) })
+    }
+
+    /// Entries by id, or bare ids where JUSTID asked for them.
+    fn entries(&self, reply: Reply<'_>) -> Result<Zval> {
+        if reply.fields::<1>()[0].bytes().is_some() {
+            return self.plain(reply);
+        }
+        map(reply.elements().filter(|entry| !entry.is_nil()).map(named), |fields| {
+            self.pairs(fields, Leaf::Text, Leaf::Stored)
+        })
+    }
+
+    /// At every level a string names what follows it, and anything else is appended.
+    fn stream_info(&self, reply: Reply<'_>) -> Result<Zval> {
+        let (mut map, mut name) = (Map::with_capacity(0), None);
+        for element in reply.elements() {
+            let value = match element.item() {
+                Item::Bulk(bytes) | Item::Status(bytes) if name.is_none() => {
+                    name = Some(bytes);
+                    continue;
+                }
+                Item::Array(_) => self.stream_info(element)?,
+                Item::Nil | Item::NilArray => engine::null(),
+                _ => self.plain(element)?,
+            };
+            match name.take() {
+                Some(name) => map.insert(name, value),
+                None => map.push(value),
+            }
+        }
+        Ok(map.finish())
+    }
+}
+
+fn named(pair: Reply<'_>) -> (&[u8], Reply<'_>) {
+    let [name, value] = pair.fields();
+    (name.bytes().unwrap_or_default(), value)
+}
+
+fn alternating(reply: Reply<'_>) -> impl Iterator<Item = (&[u8], Reply<'_>)> {
+    let mut elements = reply.elements();
+    std::iter::from_fn(move || Some((elements.next()?.bytes().unwrap_or_default(), elements.next()?)))
+}
+
+fn each<'a>(
+    mut replies: impl ExactSizeIterator<Item = Reply<'a>>,
+    value: impl Fn(Reply<'a>) -> Result<Zval>,
+) -> Result<Zval> {
+    engine::list(replies.len(), || value(replies.next().unwrap_or_default()))
+}
+
+fn map<'k, T>(entries: impl Iterator<Item = (&'k [u8], T)>, value: impl Fn(T) -> Result<Zval>) -> Result<Zval> {
+    let mut map = Map::with_capacity(entries.size_hint().0);
+    for (key, entry) in entries {
+        map.insert(key, value(entry)?);
+    }
+    Ok(map.finish())
+}
+
+fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty() && line[0] != b'#')
+}
+
+fn info(text: &[u8]) -> Zval {
+    settings(lines(text), b':')
+}
+
+fn client(line: &[u8]) -> Zval {
+    settings(line.trim_ascii_end().split(|&byte| byte == b' '), b'=')
+}
+
+/// Names and values as a map, with numbers as numbers.
+fn settings<'a>(fields: impl Iterator<Item = &'a [u8]>, separator: u8) -> Zval {
+    let mut map = Map::with_capacity(0);
+    for (name, text) in
+        fields.filter_map(|field| memchr::memchr(separator, field).map(|at| (&field[..at], &field[at + 1..])))
+    {
+        let float =
+            || number(text).filter(|number: &f64| number.is_finite() && text.contains(&b'.')).map(engine::float);
+        map.insert(name, number(text).map(engine::int).or_else(float).unwrap_or_else(|| engine::string(text)));
+    }
+    map.finish()
+}

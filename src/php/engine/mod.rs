@@ -1,0 +1,77 @@
+//! Safe wrappers around the engine. All `unsafe` that concerns PHP is in here.
+//!
+//! PHP is not threaded and calls us only during a request, so its globals and allocator are always ours to use.
+
+mod calls;
+mod class;
+mod frame;
+mod ini;
+mod values;
+
+pub use calls::*;
+pub use class::{Class, Constant, Entry, Kind, Method, Property, register};
+pub use ext_php_rs::types::Zval;
+pub use frame::{Call, instantiate, new_object, property, set_property};
+pub use ini::{Setting, print_info, register_settings, unregister_settings};
+pub use values::*;
+
+/// What ext-php-rs does not declare. A misspelt name fails only when the extension is loaded.
+mod api {
+    use std::ffi::{c_char, c_int, c_void};
+
+    pub use ext_php_rs::ffi::*;
+
+    unsafe extern "C" {
+        pub static spl_ce_RuntimeException: *mut zend_class_entry;
+        pub fn _zend_handle_numeric_str_ex(key: *const c_char, length: usize, index: *mut u64) -> bool;
+        pub fn display_ini_entries(module: *mut zend_module_entry);
+        pub fn object_init_ex(object: *mut zval, class: *mut zend_class_entry) -> c_int;
+        pub fn php_log_err_with_severity(message: *const c_char, severity: c_int);
+        #[cfg(php82)]
+        pub fn zend_add_attribute(
+            attributes: *mut *mut HashTable,
+            name: *mut zend_string,
+            argument_count: u32,
+            flags: u32,
+            offset: u32,
+            line: u32,
+        ) -> *mut c_void;
+        pub fn zend_clear_exception();
+        pub fn zend_declare_typed_property(
+            class: *mut zend_class_entry,
+            name: *mut zend_string,
+            default: *mut zval,
+            flags: c_int,
+            doc_comment: *mut zend_string,
+            php_type: zend_type,
+        ) -> *mut zend_property_info;
+        pub fn zend_error(level: c_int, format: *const c_char, ...);
+        pub fn zend_hash_real_init_mixed(table: *mut HashTable);
+        pub fn zend_hash_real_init_packed(table: *mut HashTable);
+        pub fn zend_is_graceful_exit(exception: *const zend_object) -> bool;
+        pub fn zend_is_unwind_exit(exception: *const zend_object) -> bool;
+        pub fn zend_memory_usage(real: bool) -> usize;
+        pub fn zend_mm_gc(heap: *mut c_void) -> usize;
+        pub fn zend_mm_get_heap() -> *mut c_void;
+        pub fn zend_parse_arg_bool_weak(argument: *mut zval, out: *mut bool, number: u32) -> bool;
+        pub fn zend_parse_arg_double_weak(argument: *mut zval, out: *mut f64, number: u32) -> bool;
+        pub fn zend_parse_arg_long_weak(argument: *mut zval, out: *mut i64, number: u32) -> bool;
+        pub fn zend_parse_arg_str_weak(argument: *mut zval, out: *mut *mut zend_string, number: u32) -> bool;
+        pub fn zend_timeout() -> !;
+        pub fn zend_try_assign_typed_ref_zval(reference: *mut zend_reference, value: *mut zval) -> c_int;
+        pub fn zend_unregister_ini_entries(module_number: c_int);
+        pub fn zend_update_property(
+            scope: *mut zend_class_entry,
+            object: *mut zend_object,
+            name: *const c_char,
+            length: usize,
+            value: *mut zval,
+        );
+        pub fn zend_zval_type_name(value: *const zval) -> *const c_char;
+    }
+}
+
+/// For the engine's tables, which point at their names for the life of the process.
+fn lasting(text: &str) -> *const std::ffi::c_char {
+    std::ffi::CString::new(text).unwrap_or_default().into_raw()
+}

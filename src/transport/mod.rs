@@ -1,0 +1,15 @@
+//! All I/O. `exchange` is the only door to the network, and calls no PHP code while it holds a socket.
+
+mod connection;
+mod dial;
+mod exchange;
+#[allow(unsafe_code)]
+pub mod fork;
+pub mod pool;
+mod server_batch;
+mod stream;
+mod tls;
+
+pub use exchange::{Terms, exchange};
+pub use pool::{Owner, Pin};
+pub use server_batch::{Cause, Claim, Failure, Leg, MAY_BE_APPLIED};
