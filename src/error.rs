@@ -6,7 +6,7 @@ use std::sync::Arc;
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ErrorKind {
     /// An argument or option has a bad value. Nothing was sent.
     Value,
     /// An argument has the wrong type. Nothing was sent.
@@ -32,31 +32,31 @@ pub struct Error(Arc<Details>);
 
 #[derive(Debug)]
 struct Details {
-    kind: Kind,
+    kind: ErrorKind,
     message: String,
     shards: Vec<String>,
 }
 
 impl Error {
     #[cold]
-    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self::on_shards(kind, message, Vec::new())
     }
 
-    pub fn on_shards(kind: Kind, message: impl Into<String>, shards: Vec<String>) -> Self {
+    pub fn on_shards(kind: ErrorKind, message: impl Into<String>, shards: Vec<String>) -> Self {
         Self(Arc::new(Details { kind, message: message.into(), shards }))
     }
 
-    pub fn on_shard(kind: Kind, shard: &str, cause: &str) -> Self {
+    pub fn on_shard(kind: ErrorKind, shard: &str, cause: &str) -> Self {
         Self::on_shards(kind, format!("{shard}: {cause}"), vec![shard.to_owned()])
     }
 
     pub fn value(message: impl Into<String>) -> Self {
-        Self::new(Kind::Value, message)
+        Self::new(ErrorKind::Value, message)
     }
 
     pub fn refused(message: impl Into<String>) -> Self {
-        Self::new(Kind::Refused, message)
+        Self::new(ErrorKind::Refused, message)
     }
 
     /// Joins the failures of one call. An unknown outcome outranks the rest: it forbids a blind repeat.
@@ -66,7 +66,7 @@ impl Error {
         let mut shards: Vec<String> = Vec::new();
         let mut kind = None;
         for error in errors {
-            if kind.is_none() || error.kind() == Kind::OutcomeUnknown {
+            if kind.is_none() || error.kind() == ErrorKind::OutcomeUnknown {
                 kind = Some(error.kind());
             }
             if causes.len() < MOST_CAUSES && !causes.contains(&error.message()) {
@@ -86,11 +86,11 @@ impl Error {
         self.reworded(self.kind(), format!("{subject}: {self}"))
     }
 
-    pub fn reworded(&self, kind: Kind, message: String) -> Self {
+    pub fn reworded(&self, kind: ErrorKind, message: String) -> Self {
         Self::on_shards(kind, message, self.shards().to_vec())
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 

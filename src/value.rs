@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 
-pub type Entry<'a> = (Value<'a>, Value<'a>);
+pub type Pair<'a> = (Value<'a>, Value<'a>);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Value<'a> {
@@ -16,7 +16,7 @@ pub enum Value<'a> {
     Int(i64),
     Float(f64),
     Text(Cow<'a, [u8]>),
-    Array(Vec<Entry<'a>>),
+    Array(Vec<Pair<'a>>),
 }
 
 /// Longer waits are cut to this, so that adding one to a clock reading cannot overflow.
@@ -40,7 +40,7 @@ impl<'a> Value<'a> {
     }
 
     /// The entries of an array; none for anything else.
-    pub fn entries(&self) -> &[Entry<'a>] {
+    pub fn entries(&self) -> &[Pair<'a>] {
         match self {
             Self::Array(entries) => entries,
             _ => &[],

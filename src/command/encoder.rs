@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::param::{Kind, Param};
+use super::param::{Param, ParamKind};
 use super::{Command, Routing, Shape};
-use crate::error::{self, Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::resp::{Reply, encode};
 use crate::routing::placement::Key;
 use crate::value::Value;
@@ -213,7 +213,7 @@ impl Encoder<'_> {
             Value::Bool(flag) => self.int(i64::from(*flag)),
             Value::Null => self.word(""),
             Value::Array(_) => {
-                return Err(Error::new(error::Kind::Type, "expected a string or a number, got an array"));
+                return Err(Error::new(ErrorKind::Type, "expected a string or a number, got an array"));
             }
         })
     }
@@ -274,7 +274,7 @@ impl Encoder<'_> {
         let pairs = self.request.command.params.iter().zip(arguments).enumerate();
         for (_, (param, value)) in pairs.filter(|(index, _)| range.contains(index)) {
             match (param.kind, value) {
-                (Kind::Key, Value::Text(name)) if param.keyword.is_none() => drop(self.key(name)),
+                (ParamKind::Key, Value::Text(name)) if param.keyword.is_none() => drop(self.key(name)),
                 _ => self.param(param, value)?,
             }
         }
@@ -289,7 +289,7 @@ impl Encoder<'_> {
             _ => false,
         };
         if is_left_out {
-            if param.is_required() && !matches!(param.kind, Kind::Options(_)) {
+            if param.is_required() && !matches!(param.kind, ParamKind::Options(_)) {
                 self.request.routing = Routing::Nowhere;
             }
             return Ok(());
@@ -302,16 +302,16 @@ impl Encoder<'_> {
         }
         self.request.shape = param.shape.unwrap_or(self.request.shape);
         match (param.kind, value) {
-            (Kind::Key | Kind::Keys | Kind::KeyOrKeys, _) => self.keys(value)?,
-            (Kind::KeyMap, Value::Array(entries)) => {
+            (ParamKind::Key | ParamKind::Keys | ParamKind::KeyOrKeys, _) => self.keys(value)?,
+            (ParamKind::KeyMap, Value::Array(entries)) => {
                 entries.iter().try_fold(self, |encoder, (key, value)| encoder.keys(key)?.text(value))?
             }
-            (Kind::FieldMap, _) => self.field_map(value)?,
-            (Kind::Flag(word), _) => self.word_if(value.truthy(), word),
+            (ParamKind::FieldMap, _) => self.field_map(value)?,
+            (ParamKind::Flag(word), _) => self.word_if(value.truthy(), word),
             // `zRange($key, 0, -1, true)`
-            (Kind::Options(_), Value::Bool(true)) => self.word("WITHSCORES").shape(Shape::Scores),
-            (Kind::Options(grammar), Value::Array(_)) => return self.options(grammar, value),
-            (Kind::Options(_), _) => self,
+            (ParamKind::Options(_), Value::Bool(true)) => self.word("WITHSCORES").shape(Shape::Scores),
+            (ParamKind::Options(grammar), Value::Array(_)) => return self.options(grammar, value),
+            (ParamKind::Options(_), _) => self,
             (_, Value::Array(_)) => self.texts(value)?,
             _ => self.text(value)?,
         };

@@ -184,8 +184,8 @@ impl Command {
     pub fn plain_arity(&self) -> Option<usize> {
         let required = self.params.iter().take_while(|param| param.is_required()).count();
         let is_plain = |(position, param): (usize, &Param)| match param.kind {
-            param::Kind::Key => position == 0,
-            param::Kind::Text | param::Kind::Stored => position > 0 && param.keyword.is_none(),
+            param::ParamKind::Key => position == 0,
+            param::ParamKind::Text | param::ParamKind::Stored => position > 0 && param.keyword.is_none(),
             _ => false,
         };
         let is_direct = self.routing == Routing::Keys && (self.builder.is_none() || self.builds_options);

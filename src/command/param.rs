@@ -4,7 +4,7 @@ use super::Shape;
 use super::options::Opt;
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum ParamKind {
     Key,
     Keys,
     KeyOrKeys,
@@ -38,7 +38,7 @@ pub enum Kind {
 #[derive(Clone, Copy)]
 pub struct Param {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: ParamKind,
     /// The declared type, such as `array|string`.
     pub php_type: &'static str,
     /// A narrower type for the stubs.
@@ -53,7 +53,7 @@ pub struct Param {
     pub(super) shape: Option<Shape>,
 }
 
-pub const fn param(name: &'static str, kind: Kind, php_type: &'static str) -> Param {
+pub const fn param(name: &'static str, kind: ParamKind, php_type: &'static str) -> Param {
     Param {
         name,
         kind,
@@ -71,47 +71,47 @@ pub const fn param(name: &'static str, kind: Kind, php_type: &'static str) -> Pa
 pub const KEY: Param = key("key");
 
 pub const fn key(name: &'static str) -> Param {
-    param(name, Kind::Key, "string|int")
+    param(name, ParamKind::Key, "string|int")
 }
 
 pub const fn keys(name: &'static str) -> Param {
-    param(name, Kind::Keys, "array").documented("array<string|int>")
+    param(name, ParamKind::Keys, "array").documented("array<string|int>")
 }
 
 pub const fn key_or_keys(name: &'static str) -> Param {
-    param(name, Kind::KeyOrKeys, "array|string|int").documented("array<string|int>|string|int")
+    param(name, ParamKind::KeyOrKeys, "array|string|int").documented("array<string|int>|string|int")
 }
 
 pub const fn text(name: &'static str) -> Param {
-    param(name, Kind::Text, "string")
+    param(name, ParamKind::Text, "string")
 }
 
 pub const fn texts(name: &'static str) -> Param {
-    param(name, Kind::Texts, "array").documented("array<scalar>")
+    param(name, ParamKind::Texts, "array").documented("array<scalar>")
 }
 
 pub const fn stored(name: &'static str) -> Param {
-    param(name, Kind::Stored, "mixed")
+    param(name, ParamKind::Stored, "mixed")
 }
 
 pub const fn int(name: &'static str) -> Param {
-    param(name, Kind::Int, "int")
+    param(name, ParamKind::Int, "int")
 }
 
 pub const fn float(name: &'static str) -> Param {
-    param(name, Kind::Float, "float")
+    param(name, ParamKind::Float, "float")
 }
 
 pub const fn boolean(name: &'static str) -> Param {
-    param(name, Kind::Bool, "bool")
+    param(name, ParamKind::Bool, "bool")
 }
 
 pub const fn flag(name: &'static str, word: &'static str) -> Param {
-    param(name, Kind::Flag(word), "bool").or("false")
+    param(name, ParamKind::Flag(word), "bool").or("false")
 }
 
 pub const fn loose(name: &'static str, php_type: &'static str) -> Param {
-    param(name, Kind::Loose, php_type)
+    param(name, ParamKind::Loose, php_type)
 }
 
 pub const fn array(name: &'static str) -> Param {
@@ -119,7 +119,7 @@ pub const fn array(name: &'static str) -> Param {
 }
 
 pub const fn callable(name: &'static str) -> Param {
-    param(name, Kind::Opaque, "callable")
+    param(name, ParamKind::Opaque, "callable")
 }
 
 /// Optional `?string`.
@@ -133,7 +133,7 @@ pub const fn words(name: &'static str) -> Param {
 }
 
 pub(super) const fn options(grammar: &'static [Opt]) -> Param {
-    param("options", Kind::Options(grammar), "array|null").or("null")
+    param("options", ParamKind::Options(grammar), "array|null").or("null")
 }
 
 impl Param {

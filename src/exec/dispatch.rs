@@ -10,11 +10,11 @@ use smallvec::SmallVec;
 
 use super::{Client, Replies, Span};
 use crate::config::Server;
-use crate::error::{Error, Kind, server_text};
+use crate::error::{Error, ErrorKind, server_text};
 use crate::resp::Reply;
 use crate::routing::{Place, Redirect, Route, Topology};
 use crate::system::backoff;
-use crate::transport::{Cause, Claim, Failure, Leg, Terms, exchange};
+use crate::transport::{Cause, Claim, ExchangeOptions, Failure, ServerBatch, exchange};
 
 const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
 const RESERVED_BYTES: usize = 64 << 10;
@@ -63,13 +63,13 @@ struct Pending {
     /// Where an ASK said to send it.
     asking: Option<Arc<Server>>,
     was_resent: bool,
-    leg: u32,
-    /// How much of its leg must have been sent for it to have arrived whole.
+    batch: u32,
+    /// How much of its batch must have been sent for it to have arrived whole.
     wire_end: usize,
 }
 
 type Queue = SmallVec<[Pending; 1]>;
-type Legs = SmallVec<[Leg; 1]>;
+type ServerBatches = SmallVec<[ServerBatch; 1]>;
 
 struct Dispatch<'a> {
     client: &'a Client,
@@ -108,17 +108,17 @@ impl Client {
 
 impl Dispatch<'_> {
     fn round(&mut self, mut queue: Queue) {
-        let mut legs = Legs::new();
+        let mut batches = ServerBatches::new();
         let mut unroutable: Option<(Place, Error)> = None;
         let is_cluster = self.client.topology.shards().is_none();
         let lookup = self.client.lookup(self.conditions.deadline);
-        // The leg and db of the places last seen, so that a pipeline routes each place once.
+        // The batch and db of the places last seen, so that a pipeline routes each place once.
         let mut seen = [(Place::MAX, 0, 0); SEEN];
         queue.retain_mut(|pending| {
             let parcel = &self.parcels[pending.parcel];
             let known = &mut seen[parcel.place as usize % SEEN];
             if known.0 == parcel.place && pending.asking.is_none() {
-                self.load(pending, known.1, known.2, &mut legs);
+                self.load(pending, known.1, known.2, &mut batches);
                 return true;
             }
             let route = match (&pending.asking, &unroutable) {
@@ -131,19 +131,19 @@ impl Dispatch<'_> {
             };
             match route {
                 Ok(route) => {
-                    let leg = legs.iter().position(|leg| leg.server == route.server).unwrap_or_else(|| {
-                        let mut leg = Leg::new(route.server, route.connect_timeout);
-                        // The first leg is often the only one.
-                        if legs.is_empty() {
-                            leg.reserve(self.bytes.len().min(RESERVED_BYTES), self.parcels.len());
+                    let batch = batches.iter().position(|batch| batch.server == route.server).unwrap_or_else(|| {
+                        let mut batch = ServerBatch::new(route.server, route.connect_timeout);
+                        // The first batch is often the only one.
+                        if batches.is_empty() {
+                            batch.reserve(self.bytes.len().min(RESERVED_BYTES), self.parcels.len());
                         }
-                        legs.push(leg);
-                        legs.len() - 1
+                        batches.push(batch);
+                        batches.len() - 1
                     }) as u32;
                     if pending.asking.is_none() {
-                        *known = (parcel.place, leg, route.db);
+                        *known = (parcel.place, batch, route.db);
                     }
-                    self.load(pending, leg, route.db, &mut legs);
+                    self.load(pending, batch, route.db, &mut batches);
                 }
                 Err(error) => {
                     self.replies.results[self.first + pending.parcel] = Err(error.clone());
@@ -154,25 +154,26 @@ impl Dispatch<'_> {
             true
         });
 
-        let terms = Terms { blocks: self.conditions.blocks, ..Terms::new(lookup.owner, lookup.deadline) };
-        let legs = &mut legs[..];
-        self.replies.signalled |= exchange(legs, terms);
+        let options =
+            ExchangeOptions { blocks: self.conditions.blocks, ..ExchangeOptions::new(lookup.owner, lookup.deadline) };
+        let batches = &mut batches[..];
+        self.replies.signalled |= exchange(batches, options);
 
         let mut cursors: SmallVec<[(Span, usize); 1]> =
-            legs.iter_mut().map(|leg| (self.replies.keep(mem::take(&mut leg.buffer)), 0)).collect();
+            batches.iter_mut().map(|batch| (self.replies.keep(mem::take(&mut batch.buffer)), 0)).collect();
         let (cursors, mut unanswered) = (&mut cursors[..], Vec::new());
         for pending in &queue {
-            let (leg, (buffer, next)) = (&legs[pending.leg as usize], &mut cursors[pending.leg as usize]);
+            let (batch, (buffer, next)) = (&batches[pending.batch as usize], &mut cursors[pending.batch as usize]);
             let first = *next + usize::from(pending.asking.is_some());
             *next = first + self.parcels[pending.parcel].replies as usize;
-            match (leg.replies.get(first), leg.replies.get(*next - 1)) {
-                (Some(first), Some(last)) => self.answered(pending, leg, buffer.part(first.start, last.end)),
+            match (batch.replies.get(first), batch.replies.get(*next - 1)) {
+                (Some(first), Some(last)) => self.answered(pending, batch, buffer.part(first.start, last.end)),
                 _ => unanswered.push(pending.clone()),
             }
         }
-        unanswered.sort_by_key(|pending| pending.leg);
-        for group in unanswered.chunk_by(|one, other| one.leg == other.leg) {
-            self.unanswered(group, &legs[group[0].leg as usize]);
+        unanswered.sort_by_key(|pending| pending.batch);
+        for group in unanswered.chunk_by(|one, other| one.batch == other.batch) {
+            self.unanswered(group, &batches[group[0].batch as usize]);
         }
         if !self.again.is_empty() && queue.len() > 1 {
             self.keep_order(&queue);
@@ -209,21 +210,21 @@ impl Dispatch<'_> {
     }
 
     #[inline(always)]
-    fn load(&self, pending: &mut Pending, index: u32, db: u32, legs: &mut [Leg]) {
-        let (parcel, leg) = (&self.parcels[pending.parcel], &mut legs[index as usize]);
+    fn load(&self, pending: &mut Pending, index: u32, db: u32, batches: &mut [ServerBatch]) {
+        let (parcel, batch) = (&self.parcels[pending.parcel], &mut batches[index as usize]);
         if parcel.replies > 1 || self.conditions.claim != Claim::Any {
-            leg.transacts = true;
+            batch.transacts = true;
             // An EXEC on a socket that holds another's WATCH would end that WATCH.
-            leg.claim = if self.conditions.claim == Claim::Any { Claim::Unpinned } else { self.conditions.claim };
+            batch.claim = if self.conditions.claim == Claim::Any { Claim::Unpinned } else { self.conditions.claim };
         }
-        leg.writes |= !parcel.is_read;
-        leg.personalizes = self.conditions.personalizes;
-        leg.select(db);
+        batch.writes |= !parcel.is_read;
+        batch.personalizes = self.conditions.personalizes;
+        batch.select(db);
         if pending.asking.is_some() {
-            leg.push(ASKING, 1);
+            batch.push(ASKING, 1);
         }
-        pending.leg = index;
-        pending.wire_end = leg.push(&self.bytes[parcel.wire.clone()], parcel.replies as usize);
+        pending.batch = index;
+        pending.wire_end = batch.push(&self.bytes[parcel.wire.clone()], parcel.replies as usize);
     }
 
     fn is_tied_to_a_socket(&self) -> bool {
@@ -231,9 +232,9 @@ impl Dispatch<'_> {
     }
 
     #[inline(always)]
-    fn answered(&mut self, pending: &Pending, leg: &Leg, span: Span) {
+    fn answered(&mut self, pending: &Pending, batch: &ServerBatch, span: Span) {
         self.replies.results[self.first + pending.parcel] = Ok(span);
-        if !leg.has_errors {
+        if !batch.has_errors {
             return;
         }
         let reply = self.replies.at(span);
@@ -243,21 +244,21 @@ impl Dispatch<'_> {
             _ => reply.sequence().last().and_then(Reply::error).and_then(|_| reply.sequence().find_map(Reply::error)),
         };
         if let Some(line) = line.map(<[u8]>::to_vec) {
-            self.refused(pending.clone(), leg, &line);
+            self.refused(pending.clone(), batch, &line);
         }
     }
 
     #[cold]
-    fn refused(&mut self, pending: Pending, leg: &Leg, line: &[u8]) {
+    fn refused(&mut self, pending: Pending, batch: &ServerBatch, line: &[u8]) {
         let parcel = &self.parcels[pending.parcel];
         let topology = &self.client.topology;
         let redirect = match topology {
             _ if line.starts_with(b"READONLY You can't write") || line.starts_with(b"UNBLOCKED force unblock") => {
                 // A script may have written before it met this.
                 let in_script = memchr::memmem::find(line, b"script").is_some();
-                (topology.doubt(parcel.place, &leg.server) && !in_script).then_some(Redirect::Later)
+                (topology.doubt(parcel.place, &batch.server) && !in_script).then_some(Redirect::Later)
             }
-            Topology::Cluster(cluster) => cluster.redirect(line, &leg.server),
+            Topology::Cluster(cluster) => cluster.redirect(line, &batch.server),
             Topology::Shards(_) => None,
         };
         match redirect {
@@ -274,17 +275,17 @@ impl Dispatch<'_> {
         }
     }
 
-    /// Settles the parcels of a failed leg that got no reply.
+    /// Settles the parcels of a failed batch that got no reply.
     #[cold]
-    fn unanswered(&mut self, group: &[Pending], leg: &Leg) {
-        let failure = leg.failure.clone().unwrap_or(Failure { cause: Cause::Lost, detail: "no reply".to_owned() });
-        let is_sent_write = |pending: &Pending| pending.wire_end <= leg.sent && !self.parcels[pending.parcel].is_read;
+    fn unanswered(&mut self, group: &[Pending], batch: &ServerBatch) {
+        let failure = batch.failure.clone().unwrap_or(Failure { cause: Cause::Lost, detail: "no reply".to_owned() });
+        let is_sent_write = |pending: &Pending| pending.wire_end <= batch.sent && !self.parcels[pending.parcel].is_read;
         // Repeating even a read would put it after a write that it came before.
         let may_repeat = !group.iter().any(is_sent_write) && !self.is_tied_to_a_socket();
         let mut errors: Vec<(Place, bool, Error)> = Vec::new();
         let mut may_move = false;
         for pending in group {
-            // In a Cluster all of a leg's slots have one name.
+            // In a Cluster all of a batch's slots have one name.
             let place =
                 self.parcels[if self.client.topology.shards().is_some() { pending } else { &group[0] }.parcel].place;
             let is_unknown = is_sent_write(pending);
@@ -295,14 +296,14 @@ impl Dispatch<'_> {
                     .as_ref()
                     .map_or_else(|| self.client.topology.name(place), |node| node.host.to_string());
                 let error = failure.error(&name, is_unknown);
-                if matches!(error.kind(), Kind::Connection | Kind::OutcomeUnknown) {
-                    may_move = self.client.topology.doubt(place, &leg.server);
+                if matches!(error.kind(), ErrorKind::Connection | ErrorKind::OutcomeUnknown) {
+                    may_move = self.client.topology.doubt(place, &batch.server);
                 }
                 errors.push((place, is_unknown, error.clone()));
                 error
             });
             self.replies.results[self.first + pending.parcel] = Err(error);
-            let was_sent = pending.wire_end <= leg.sent;
+            let was_sent = pending.wire_end <= batch.sent;
             let repeats = match failure.cause {
                 Cause::Lost => !pending.was_resent || (may_move && !was_sent),
                 Cause::Unreached => may_move && !is_lasting(&failure),

@@ -15,7 +15,7 @@ pub use replies::{Replies, Span};
 pub use script::{Calls, Script};
 
 use crate::config::{Options, parse_addresses};
-use crate::error::{Error, Kind, Result, server_text};
+use crate::error::{Error, ErrorKind, Result, server_text};
 use crate::resp::Reply;
 use crate::routing::placement::Key;
 use crate::routing::{Cluster, Lookup, Place, Shards, Topology};
@@ -78,7 +78,7 @@ impl Client {
     /// An error reply as an exception.
     pub fn server_error(&self, place: Place, line: &[u8]) -> Error {
         let shard = self.topology.name(place);
-        Error::on_shards(Kind::Server, format!("{} (on {shard})", server_text(line)), vec![shard])
+        Error::on_shards(ErrorKind::Server, format!("{} (on {shard})", server_text(line)), vec![shard])
     }
 
     /// For the extension's own commands, where any error reply ends the operation.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Session;
+use super::Handle;
 use crate::command::{Encoded, Request, Wait};
 use crate::error::Result;
 use crate::exec::{Calls, block_millis, block_seconds};
@@ -11,7 +11,7 @@ use crate::resp::Reply;
 use crate::routing::Place;
 use crate::value::Value;
 
-impl Session {
+impl Handle {
     /// Gives the first reply that is not empty; or the empty one, when time is up or a signal has come.
     pub(super) fn block(&self, encoded: &Encoded, request: &Request, place: Place) -> Result<Vec<u8>> {
         let client = &self.client;

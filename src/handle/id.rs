@@ -1,11 +1,11 @@
 //! Cyclic ids, counted on one shard and spread so that no two shards give the same one.
 
-use super::{Judged, Session};
-use crate::error::{Error, Kind, Result, quoted};
+use super::{Handle, Judged};
+use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::exec::Calls;
 use crate::recipes::reshard::ID_KEYS;
 
-impl Session {
+impl Handle {
     /// An `Ok(Err(_))` is the false of an error reply.
     pub fn id(&self, name: &[u8], max: i64) -> Result<std::result::Result<i64, Judged<'static>>> {
         self.require_atomic("id")?;
@@ -31,7 +31,7 @@ impl Session {
             let notice = self.tolerate(place, line, Some(format!("INCR {}", quoted(&key.full))))?;
             return Ok(Err(Judged::False { notice }));
         }
-        let counter = reply.int().ok_or_else(|| Error::new(Kind::OutcomeUnknown, "unexpected reply to INCR"))?;
+        let counter = reply.int().ok_or_else(|| Error::new(ErrorKind::OutcomeUnknown, "unexpected reply to INCR"))?;
         let step = (i128::from(counter) - 1).rem_euclid(cycle.into()) as i64;
         if step == cycle - 1 && counter > 0 {
             // Ids depend only on the counter modulo the cycle, so a failure here changes none.

@@ -3,7 +3,7 @@
 use super::plan::Part;
 use super::results::is_soft;
 use crate::command::Merge;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Client, Replies, Span};
 use crate::resp::{Item, Reply, encode};
 use crate::system::random_index;
@@ -28,9 +28,11 @@ pub fn merge(
         let fits = |reply: &Reply<'_>| how != Merge::InKeyOrder || reply.item() == Item::Array(part.keys.len());
         match client.checked(part.place, result) {
             Ok(reply) if fits(&reply) => replies.push(reply),
-            Ok(_) => {
-                failures.push(Error::on_shard(Kind::Connection, &client.topology.name(part.place), "unexpected reply"))
-            }
+            Ok(_) => failures.push(Error::on_shard(
+                ErrorKind::Connection,
+                &client.topology.name(part.place),
+                "unexpected reply",
+            )),
             Err(error) => failures.push(error),
         }
     }

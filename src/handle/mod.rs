@@ -1,6 +1,6 @@
 //! The calls of one `RedisShard` or `Node`: at once, in a pipeline or in a transaction.
 //!
-//! No borrow of a session's state lasts across a call into userland, which may come back in.
+//! No borrow of a handle's state lasts across a call into userland, which may come back in.
 
 mod blocking;
 mod id;
@@ -67,7 +67,7 @@ struct State {
     multi_start: Option<usize>,
 }
 
-pub struct Session {
+pub struct Handle {
     pub client: Rc<Client>,
     pub binding: Option<Binding>,
     state: RefCell<State>,
@@ -77,13 +77,13 @@ pub struct Session {
     subscription: RefCell<Option<subscription::Subscription>>,
 }
 
-impl Session {
+impl Handle {
     pub fn new(client: Rc<Client>) -> Self {
         let (state, watches, current, subscription) = Default::default();
         Self { client, binding: None, state, watches, current, subscription }
     }
 
-    /// The session of one of this object's nodes.
+    /// The handle of one of this object's nodes.
     pub fn bound(&self, binding: Binding) -> Self {
         Self { binding: Some(binding), watches: Rc::clone(&self.watches), ..Self::new(Rc::clone(&self.client)) }
     }

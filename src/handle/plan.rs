@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use super::{Batch, Session, Watch};
+use super::{Batch, Handle, Watch};
 use crate::command::{Encoded, Merge, Move, Request, Routing};
-use crate::error::{Error, Kind, Result, quoted};
-use crate::recipes::reshard::{self, ID_KEYS, Trip};
+use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::recipes::reshard::{self, ID_KEYS, Relocation};
 use crate::routing::Place;
 use crate::routing::placement::{Key, tag_or_key};
 
@@ -24,7 +24,7 @@ pub enum Target {
     Nowhere,
 }
 
-impl Session {
+impl Handle {
     #[inline]
     pub(super) fn target(&self, encoded: &Encoded, request: &Request, deadline: Instant) -> Result<Target> {
         let mut keys = encoded.keys(request);
@@ -65,7 +65,10 @@ impl Session {
             (Routing::Move(kind), _) => match self.common_place(&name, None, keys.clone()) {
                 Ok(place) => Target::One(place.unwrap_or_default()),
                 Err(_) if encoded.words(request).skip(3).any(|word| word == b"DB") => {
-                    return Err(Error::new(Kind::CrossShard, "COPY with the DB option needs both keys on one shard"));
+                    return Err(Error::new(
+                        ErrorKind::CrossShard,
+                        "COPY with the DB option needs both keys on one shard",
+                    ));
                 }
                 Err(_) => {
                     let mut places = keys.map(|key| self.place_of(key));
@@ -97,7 +100,7 @@ impl Session {
             if !(is_one_server || tagged && self.uses_tags()) {
                 let message =
                     format!("{name} reads keys by a pattern, and they may be on other shards: {}", self.way_out());
-                return Err(Error::new(Kind::CrossShard, message));
+                return Err(Error::new(ErrorKind::CrossShard, message));
             }
         }
         self.common_place(&name, with, encoded.keys(request))
@@ -117,7 +120,7 @@ impl Session {
             if is_for_all && self.binding.is_none() && !self.has_one_database() && !matches!(&*name, "PING" | "ECHO") {
                 let message =
                     format!("{name} has no key, and a transaction runs on one shard: use redis($key)->multi()");
-                return Err(Error::new(Kind::CrossShard, message));
+                return Err(Error::new(ErrorKind::CrossShard, message));
             }
             let place = self.place_of_whole(encoded, request, anchor).map_err(|error| error.about("multi()"))?;
             anchor = anchor.or(place.zip(encoded.keys(request).next().map(|key| key.full)));
@@ -144,7 +147,7 @@ impl Session {
             None => format!("{} (slot {place})", quoted(key)),
         });
         Err(Error::new(
-            Kind::CrossShard,
+            ErrorKind::CrossShard,
             format!("{name}: the keys {one} and {other} do not share a shard; {}", self.way_out()),
         ))
     }
@@ -183,12 +186,12 @@ impl Session {
             return Ok(());
         }
         let Some(shards) = self.client.topology.shards() else { return Ok(()) };
-        let trips = |key: Key<'_>| {
+        let relocations = |key: Key<'_>| {
             let to = self.place_of(key);
             let own_origin = shards.previous_place(key).filter(|_| shards.place(key) == to);
             let origins = [own_origin, self.binding.and_then(|binding| binding.origin)];
             origins.map(|from| {
-                from.filter(|&from| from != to && !key.bare().starts_with(ID_KEYS)).map(|from| Trip {
+                from.filter(|&from| from != to && !key.bare().starts_with(ID_KEYS)).map(|from| Relocation {
                     key: key.full.to_vec(),
                     from,
                     to,
@@ -198,7 +201,7 @@ impl Session {
         let requests = batch.requests.iter().filter(|request| request.names_keys());
         reshard::bring(
             &self.client,
-            requests.flat_map(|request| batch.encoded.keys(request)).flat_map(trips).flatten().collect(),
+            requests.flat_map(|request| batch.encoded.keys(request)).flat_map(relocations).flatten().collect(),
             deadline,
         )
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::plan::label;
-use super::{Batch, Session};
+use super::{Batch, Handle};
 use crate::command::{Encoded, Request};
 use crate::config::ErrorMode;
 use crate::error::{Result, quoted, server_text};
@@ -66,28 +66,28 @@ impl Results {
     }
 
     #[inline(always)]
-    pub fn judge(&self, session: &Session, index: usize) -> Result<Judged<'_>> {
-        self.judge_answer(session, &self.answers[index], Some(&self.requests[index]))
+    pub fn judge(&self, handle: &Handle, index: usize) -> Result<Judged<'_>> {
+        self.judge_answer(handle, &self.answers[index], Some(&self.requests[index]))
     }
 
     /// `None` if the transaction ran.
-    pub fn judge_transaction(&self, session: &Session, transaction: &Transaction) -> Result<Option<Judged<'_>>> {
-        transaction.failure.as_ref().map(|answer| self.judge_answer(session, answer, None)).transpose()
+    pub fn judge_transaction(&self, handle: &Handle, transaction: &Transaction) -> Result<Option<Judged<'_>>> {
+        transaction.failure.as_ref().map(|answer| self.judge_answer(handle, answer, None)).transpose()
     }
 
     #[inline(always)]
-    fn judge_answer(&self, session: &Session, answer: &Answer, request: Option<&Request>) -> Result<Judged<'_>> {
+    fn judge_answer(&self, handle: &Handle, answer: &Answer, request: Option<&Request>) -> Result<Judged<'_>> {
         let reply = self.replies.at(answer.result.clone()?);
         match reply.error() {
             None => Ok(Judged::Reply(reply)),
-            Some(line) => self.judge_error(session, answer, request, line),
+            Some(line) => self.judge_error(handle, answer, request, line),
         }
     }
 
     #[cold]
     fn judge_error(
         &self,
-        session: &Session,
+        handle: &Handle,
         answer: &Answer,
         request: Option<&Request>,
         line: &[u8],
@@ -97,11 +97,11 @@ impl Results {
                 let key = self.encoded.keys(request).next().map_or(&[][..], |key| key.full);
                 format!("{} {}", label(&self.encoded, request), quoted(key))
             });
-        session.tolerate(answer.place, line, subject).map(|notice| Judged::False { notice })
+        handle.tolerate(answer.place, line, subject).map(|notice| Judged::False { notice })
     }
 }
 
-impl Session {
+impl Handle {
     /// Notes an error reply, and fails unless it only means false. Gives a notice about `subject`, if one is due.
     #[cold]
     pub(super) fn tolerate(&self, place: Place, line: &[u8], subject: Option<String>) -> Result<Option<String>> {

@@ -9,9 +9,9 @@ use smallvec::SmallVec;
 use super::merge::merge;
 use super::plan::{Part, Target};
 use super::results::{Answer, Results, Transaction, is_soft};
-use super::{Batch, Session};
+use super::{Batch, Handle};
 use crate::command::{Merge, Move, Request, Routing, Shape};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Conditions, Parcel, Replies, Span};
 use crate::recipes::rename::{End, LocalRename, copy_across, rename_across};
 use crate::resp::{Item, encode};
@@ -25,7 +25,7 @@ enum Step {
 }
 
 struct Run<'a> {
-    session: &'a Session,
+    handle: &'a Handle,
     results: Results,
     deadline: Instant,
     /// It is a single call, so a refused native rename can simply be followed by the script.
@@ -36,7 +36,7 @@ struct Run<'a> {
     personalizes: bool,
 }
 
-impl Session {
+impl Handle {
     #[inline]
     pub(super) fn run(&self, batch: Batch, is_direct: bool) -> Result<Results> {
         let deadline = self.client.deadline();
@@ -87,7 +87,7 @@ impl Session {
         self.bring_keys(&batch, deadline)?;
         let results = Results::new(batch);
         let mut run = Run {
-            session: self,
+            handle: self,
             results,
             deadline,
             is_direct,
@@ -139,7 +139,7 @@ impl Run<'_> {
             }
             Step::Request(index, Target::One(place)) => {
                 let started = Instant::now();
-                let reply = self.session.block(&self.results.encoded, &self.results.requests[index], place);
+                let reply = self.handle.block(&self.results.encoded, &self.results.requests[index], place);
                 self.deadline += started.elapsed();
                 let result = reply.map(|bytes| self.results.replies.keep(bytes));
                 self.results.answers.push(Answer { place, result });
@@ -149,7 +149,7 @@ impl Run<'_> {
     }
 
     fn across(&mut self, index: usize, kind: Move, places: [Place; 2]) -> Result<Span> {
-        let (encoded, request, client) = (&self.results.encoded, &self.results.requests[index], &self.session.client);
+        let (encoded, request, client) = (&self.results.encoded, &self.results.requests[index], &self.handle.client);
         let mut keys = encoded.keys(request);
         let [source, target] =
             places.map(|place| End { key: keys.next().map(|key| key.full.to_vec()).unwrap_or_default(), place });
@@ -161,7 +161,7 @@ impl Run<'_> {
         let mut reply = Vec::new();
         match moved {
             Ok(moved) => encode::int(&mut reply, moved.into()),
-            Err(error) if error.kind() == Kind::Server && is_soft(error.message().as_bytes()) => {
+            Err(error) if error.kind() == ErrorKind::Server && is_soft(error.message().as_bytes()) => {
                 encode::error(&mut reply, error.message().as_bytes());
             }
             Err(error) => return Err(error),
@@ -221,12 +221,7 @@ impl Run<'_> {
         let Routing::Move(kind @ (Move::Rename | Move::RenameNx)) = self.results.requests[index].routing else {
             return None;
         };
-        Some(LocalRename {
-            client: &self.session.client,
-            place,
-            is_nx: kind == Move::RenameNx,
-            deadline: self.deadline,
-        })
+        Some(LocalRename { client: &self.handle.client, place, is_nx: kind == Move::RenameNx, deadline: self.deadline })
     }
 
     /// The request's own bytes, unless it is a rename that must go by script.
@@ -275,7 +270,7 @@ impl Run<'_> {
         replies.results.clear();
         if !self.parcels.is_empty() {
             let conditions = Conditions { claim, personalizes: self.personalizes, ..Conditions::until(self.deadline) };
-            self.session.client.send(&encoded.bytes, &self.parcels, conditions, replies);
+            self.handle.client.send(&encoded.bytes, &self.parcels, conditions, replies);
             self.parcels.clear();
         }
         let mut sent = mem::take(&mut replies.results).into_iter();
@@ -286,7 +281,7 @@ impl Run<'_> {
                 Step::Request(index, Target::Many(how, parts)) => {
                     let spans: Vec<_> = parts.iter().map(|_| next()).collect();
                     let is_read = self.results.requests[*index].is_read;
-                    let merged = merge(&self.session.client, *how, is_read, parts, &spans, &self.results.replies);
+                    let merged = merge(&self.handle.client, *how, is_read, parts, &spans, &self.results.replies);
                     if *how == Merge::ByShard {
                         self.results.requests[*index].shape = Shape::InfoByShard;
                     }
@@ -351,7 +346,7 @@ impl Run<'_> {
             Item::Error(_) => {
                 Ok(Err(span.narrowed(all, all.sequence().find(|reply| reply.error().is_some()).unwrap_or(exec))))
             }
-            _ => Err(Error::new(Kind::OutcomeUnknown, "unexpected reply to EXEC")),
+            _ => Err(Error::new(ErrorKind::OutcomeUnknown, "unexpected reply to EXEC")),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::{Batch, Judged, Results, Session};
+use super::{Batch, Handle, Judged, Results};
 use crate::command::{Arguments, Command};
 use crate::error::{Error, Result};
 use crate::exec::{Calls, Client};
@@ -14,7 +14,7 @@ use crate::value::Value;
 /// The server's cursor times the number of shards, plus the shard's position. Zero is both start and end.
 pub type Cursor = u128;
 
-impl Session {
+impl Handle {
     /// One step of a scan whose cursor is argument `at`. Its reply is `[cursor, elements]`, and the cursor to go on with is given beside it.
     pub fn scan(
         &self,
@@ -76,13 +76,13 @@ pub struct KeyWalk {
 }
 
 impl KeyWalk {
-    pub fn new(session: &Session, pattern: Option<&[u8]>, count: i64) -> Self {
-        let prefix = &session.client.options().prefix;
+    pub fn new(handle: &Handle, pattern: Option<&[u8]>, count: i64) -> Self {
+        let prefix = &handle.client.options().prefix;
         let escaped =
             prefix.iter().flat_map(|&byte| b"\\*?[".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
         Self {
-            client: Rc::clone(&session.client),
-            only: session.binding.map(|binding| binding.place),
+            client: Rc::clone(&handle.client),
+            only: handle.binding.map(|binding| binding.place),
             pattern: escaped.chain(pattern.unwrap_or(b"*").iter().copied()).collect(),
             prefix_len: prefix.len(),
             count: count.to_string(),

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Instant;
 
-use super::Session;
-use crate::error::{Error, Kind, Result};
+use super::Handle;
+use crate::error::{Error, ErrorKind, Result};
 use crate::resp::encode;
 use crate::routing::{Place, Route};
-use crate::transport::{Claim, Leg, Pin, Terms, exchange};
+use crate::transport::{Claim, ExchangeOptions, Pin, ServerBatch, exchange};
 
 pub struct Message<'a> {
     pub pattern: Option<&'a [u8]>,
@@ -45,7 +45,7 @@ impl Subscription {
     }
 }
 
-impl Session {
+impl Handle {
     /// Returns when nothing is subscribed to any more.
     pub fn subscribe(&self, names: &[Vec<u8>], by_pattern: bool, listener: &dyn Listener) -> Result<()> {
         self.require_atomic("subscribe")?;
@@ -106,9 +106,11 @@ impl Session {
     }
 
     fn listen(&self, listener: &dyn Listener) -> Result<()> {
-        while let Some((legs, failure)) = self.receive() {
+        while let Some((batches, failure)) = self.receive() {
             // What did arrive is delivered before a failure is told.
-            for reply in legs.iter().flat_map(|leg| (0..leg.replies.len()).filter_map(|index| leg.reply(index))) {
+            for reply in
+                batches.iter().flat_map(|batch| (0..batch.replies.len()).filter_map(|index| batch.reply(index)))
+            {
                 let message = match reply.fields().map(|field| field.bytes()) {
                     [Some(b"message"), Some(channel), Some(payload), _] => Message { pattern: None, channel, payload },
                     [Some(b"pmessage"), pattern @ Some(_), Some(channel), Some(payload)] => {
@@ -127,7 +129,7 @@ impl Session {
     }
 
     /// Waits for messages, at most one slice. `None` once the subscription has ended.
-    fn receive(&self) -> Option<(Vec<Leg>, Option<Error>)> {
+    fn receive(&self) -> Option<(Vec<ServerBatch>, Option<Error>)> {
         let client = &self.client;
         let mut subscription = self.subscription.borrow_mut();
         let Subscription { pin, links, .. } =
@@ -135,42 +137,45 @@ impl Session {
         let (now, heartbeat, patience) = (Instant::now(), client.options().heartbeat, client.options().read_timeout);
         let is_opening = links.iter().any(|link| !link.is_open);
         let mut deadline = now + if is_opening { patience } else { client.longest_slice() };
-        let mut legs = Vec::new();
+        let mut batches = Vec::new();
         for link in links.iter_mut() {
             if link.asked_at.is_none() && now >= link.heard_at + heartbeat {
                 encode::command(&mut link.outbox, &[b"PING"]);
                 link.asked_at = Some(now);
             }
             deadline = deadline.min(link.asked_at.map_or(link.heard_at + heartbeat, |asked| asked + patience));
-            let mut leg = Leg::new(link.route.server.clone(), link.route.connect_timeout);
-            leg.claim =
+            let mut batch = ServerBatch::new(link.route.server.clone(), link.route.connect_timeout);
+            batch.claim =
                 if mem::replace(&mut link.is_open, true) { Claim::Pinned(pin.id()) } else { Claim::Pin(pin.id()) };
-            leg.listens = true;
-            leg.push(&mem::take(&mut link.outbox), 0);
-            legs.push(leg);
+            batch.listens = true;
+            batch.push(&mem::take(&mut link.outbox), 0);
+            batches.push(batch);
         }
-        let any_spoke = |legs: &[Leg]| legs.iter().any(Leg::is_finished);
-        let decided = (!is_opening).then_some(&any_spoke as &dyn Fn(&[Leg]) -> bool);
-        exchange(&mut legs, Terms { blocks: true, decided, ..Terms::new(&client.shared.owner, deadline) });
+        let any_spoke = |batches: &[ServerBatch]| batches.iter().any(ServerBatch::is_finished);
+        let decided = (!is_opening).then_some(&any_spoke as &dyn Fn(&[ServerBatch]) -> bool);
+        exchange(
+            &mut batches,
+            ExchangeOptions { blocks: true, decided, ..ExchangeOptions::new(&client.shared.owner, deadline) },
+        );
 
         let (now, mut failures) = (Instant::now(), Vec::new());
-        for (link, leg) in links.iter_mut().zip(&legs) {
+        for (link, batch) in links.iter_mut().zip(&batches) {
             let name = || client.topology.name(link.place);
-            if !leg.replies.is_empty() {
+            if !batch.replies.is_empty() {
                 (link.heard_at, link.asked_at) = (now, None);
             }
-            if let Some(line) = (0..leg.replies.len()).find_map(|index| leg.reply(index)?.error()) {
+            if let Some(line) = (0..batch.replies.len()).find_map(|index| batch.reply(index)?.error()) {
                 failures.push(client.server_error(link.place, line));
-            } else if let Some(failure) = &leg.failure {
+            } else if let Some(failure) = &batch.failure {
                 failures.push(failure.error(&name(), false));
             } else if link.asked_at.is_some_and(|asked| now >= asked + patience) {
-                failures.push(Error::on_shard(Kind::Connection, &name(), "timed out waiting for a reply"));
+                failures.push(Error::on_shard(ErrorKind::Connection, &name(), "timed out waiting for a reply"));
             } else {
                 continue;
             }
-            client.topology.doubt(link.place, &leg.server);
+            client.topology.doubt(link.place, &batch.server);
         }
-        Some((legs, Error::join(&failures)))
+        Some((batches, Error::join(&failures)))
     }
 
     /// No names means all. Gives each name as the server knows it, and whether it was subscribed to.

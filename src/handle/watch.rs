@@ -1,6 +1,6 @@
 //! WATCH. An object and its nodes share their watches, so that one guards a transaction begun on any of them.
 
-use super::{Batch, Binding, Session};
+use super::{Batch, Binding, Handle};
 use crate::command::{Arguments, WATCH};
 use crate::error::{Error, Result};
 use crate::exec::{Conditions, Parcel, Replies};
@@ -19,7 +19,7 @@ pub struct Watch {
     askers: Vec<Option<Binding>>,
 }
 
-impl Session {
+impl Handle {
     pub fn watch(&self, arguments: &[Value<'_>]) -> Result<()> {
         self.require_atomic("watch")?;
         self.require_transactions()?;

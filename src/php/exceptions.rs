@@ -1,16 +1,16 @@
 //! The exception classes, and errors as their objects.
 
-use super::engine::{self, Call, Class, Entry, Method, Property, Zval};
-use crate::error::{Error, Kind, Result};
+use super::engine::{self, Call, Class, ClassPointer, Method, Property, Zval};
+use crate::error::{Error, ErrorKind, Result};
 
 const fn exception(name: &'static str, parent: &'static Class, doc: &'static str) -> Class {
-    Class::new(name, engine::Kind::Exception(Some(parent)), doc, Vec::new)
+    Class::new(name, engine::ClassKind::Exception(Some(parent)), doc, Vec::new)
 }
 
 static BASE: Class = Class {
     name: "RedisShard\\Exception",
     doc: "The parent of this extension's exceptions; itself thrown for a call that is refused or past a limit.",
-    kind: engine::Kind::Exception(None),
+    kind: engine::ClassKind::Exception(None),
     methods: || {
         vec![
             Method::new(
@@ -30,7 +30,7 @@ static BASE: Class = Class {
         Property { name: "results", php_type: "array|null", doc: "", is_public_readonly: false },
         Property { name: "failedShards", php_type: "array|null", doc: "", is_public_readonly: false },
     ],
-    entry: Entry::unregistered(),
+    entry: ClassPointer::unregistered(),
 };
 static CONNECTION: Class =
     exception("RedisShard\\ConnectionException", &BASE, "Connect, TLS or login failed, or the link was lost.");
@@ -68,16 +68,16 @@ fn with_message(class: &str, message: &str) -> Result<Zval> {
 
 pub fn to_object(error: &Error) -> Result<Zval> {
     let class = match error.kind() {
-        Kind::Userland => return Err(error.clone()),
-        Kind::Value => return with_message("ValueError", error.message()),
-        Kind::Type => return with_message("TypeError", error.message()),
-        Kind::Refused => &BASE,
-        Kind::Connection => &CONNECTION,
-        Kind::OutcomeUnknown => &OUTCOME_UNKNOWN,
-        Kind::Server => &SERVER,
-        Kind::CrossShard => &CROSS_SHARD,
-        Kind::PoolExhausted => &POOL_EXHAUSTED,
-        Kind::Lock => &LOCK,
+        ErrorKind::Userland => return Err(error.clone()),
+        ErrorKind::Value => return with_message("ValueError", error.message()),
+        ErrorKind::Type => return with_message("TypeError", error.message()),
+        ErrorKind::Refused => &BASE,
+        ErrorKind::Connection => &CONNECTION,
+        ErrorKind::OutcomeUnknown => &OUTCOME_UNKNOWN,
+        ErrorKind::Server => &SERVER,
+        ErrorKind::CrossShard => &CROSS_SHARD,
+        ErrorKind::PoolExhausted => &POOL_EXHAUSTED,
+        ErrorKind::Lock => &LOCK,
     };
     let object = with_message(class.name, error.message())?;
     let shards = engine::list_of(error.shards().iter().map(|shard| engine::string(shard.as_bytes())));
@@ -88,12 +88,12 @@ pub fn to_object(error: &Error) -> Result<Zval> {
 /// Does nothing where userland has thrown already. Gives the error that stands for the pending exception.
 pub fn throw(error: &Error, results: Option<Zval>) -> Error {
     if let Ok(object) = to_object(error) {
-        if let Some(results) = results.filter(|_| !matches!(error.kind(), Kind::Value | Kind::Type)) {
+        if let Some(results) = results.filter(|_| !matches!(error.kind(), ErrorKind::Value | ErrorKind::Type)) {
             engine::set_property(&object, Some(&BASE), "results", results);
         }
         engine::throw(object);
     }
-    Error::new(Kind::Userland, "")
+    Error::new(ErrorKind::Userland, "")
 }
 
 #[cold]

@@ -11,7 +11,7 @@ mod stubs;
 use ext_php_rs::prelude::{ModuleBuilder, php_module};
 use ext_php_rs::zend::ModuleEntry;
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::host;
 use crate::transport::pool;
 use convert::arguments;
@@ -63,7 +63,7 @@ fn serve(call: &mut Call<'_>, crash: Option<Error>) -> Zval {
     }
     for host in pool::take_announcements() {
         call.hide_secrets();
-        if !result.as_ref().is_err_and(|error| error.kind() == Kind::Userland)
+        if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Userland)
             && let Err(thrown) = engine::notice(&format!("redis_shard: new connection to {host}"))
         {
             result = Err(thrown);

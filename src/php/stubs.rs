@@ -1,13 +1,13 @@
 //! Renders the stubs for IDEs from the same tables that the classes are registered from.
 
-use super::engine::{self, Call, Class, Constant, Kind, Map, Method, Zval};
+use super::engine::{self, Call, Class, ClassKind, Constant, Map, Method, Zval};
 use super::{classes, exceptions};
 use crate::command::{Param, param};
 use crate::error::Result;
 
 const WIDTH: usize = 116;
 
-pub static CLASS: Class = Class::new("RedisShard\\Stubs", Kind::Final, "@internal Writes these stubs.", || {
+pub static CLASS: Class = Class::new("RedisShard\\Stubs", ClassKind::Final, "@internal Writes these stubs.", || {
     vec![Method::new("render", &[], "array<string, string>", "Gives each stub file by its path.", render).on_class()]
 });
 
@@ -34,13 +34,13 @@ fn file(class: &Class) -> String {
     };
     let mut doc = vec![class.doc.to_owned()];
     let head = match class.kind {
-        Kind::Open => format!("class {name}"),
-        Kind::Final => format!("final class {name}"),
-        Kind::Iterator => {
+        ClassKind::Open => format!("class {name}"),
+        ClassKind::Final => format!("final class {name}"),
+        ClassKind::Iterator => {
             doc.extend([String::new(), "@implements \\Iterator<int, string>".to_owned()]);
             format!("final class {name} implements \\Iterator")
         }
-        Kind::Exception(parent) => {
+        ClassKind::Exception(parent) => {
             format!("class {name} extends \\{}", parent.map_or("RuntimeException", |parent| parent.name))
         }
     };
@@ -65,7 +65,7 @@ fn file(class: &Class) -> String {
     )
 }
 
-fn method(method: &Method, kind: Kind) -> String {
+fn method(method: &Method, kind: ClassKind) -> String {
     let mut doc = vec![method.doc.to_owned(), String::new()];
     for param in method.params {
         let php_type = param.doc_type.or((param.php_type == "array").then_some("array<array-key, mixed>"));
@@ -83,7 +83,7 @@ fn method(method: &Method, kind: Kind) -> String {
     doc.pop_if(|line| line.is_empty());
     let visibility = if method.is_private { "private" } else { "public" };
     let head = format!("    {visibility}{} function {}", if method.is_static { " static" } else { "" }, method.name);
-    let returns = if matches!(kind, Kind::Iterator) && !method.returns.is_empty() {
+    let returns = if matches!(kind, ClassKind::Iterator) && !method.returns.is_empty() {
         format!(": {}", method.returns)
     } else {
         String::new()
@@ -98,7 +98,7 @@ fn method(method: &Method, kind: Kind) -> String {
 
 fn declaration(param: &Param) -> String {
     let sign = match param.kind {
-        param::Kind::Cursor => "&",
+        param::ParamKind::Cursor => "&",
         _ if param.is_variadic => "...",
         _ => "",
     };

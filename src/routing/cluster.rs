@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 
 use super::{Lookup, Place, no_answer};
 use crate::config::{Address, Host, Layout, Options, Server, Source};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memo::Memo;
 use crate::resp::{Reply, encode};
 use crate::routing::placement::slot::SLOTS;
-use crate::transport::{Leg, Terms, exchange};
+use crate::transport::{ExchangeOptions, ServerBatch, exchange};
 
 /// A map this young is not read again for a MOVED, or for a command to every primary.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -90,7 +90,8 @@ impl Cluster {
             self.read_map(lookup)?;
         }
         let server = self.map.lock().primary(slot).cloned();
-        server.ok_or_else(|| Error::on_shard(Kind::Connection, &self.name(slot), "no node of the cluster serves it"))
+        server
+            .ok_or_else(|| Error::on_shard(ErrorKind::Connection, &self.name(slot), "no node of the cluster serves it"))
     }
 
     pub fn one_slot_per_primary(&self, lookup: Lookup<'_>) -> Result<Vec<Place>> {
@@ -160,14 +161,14 @@ impl Cluster {
 
         let mut causes = Vec::new();
         for server in nodes {
-            let mut leg = Leg::new(server, lookup.connect_timeout);
-            leg.push(&encode::packed(&[b"CLUSTER", b"SLOTS"]), 1);
-            exchange(std::slice::from_mut(&mut leg), Terms::new(lookup.owner, lookup.attempt_deadline()));
-            if let Some(map) = leg.reply(0).and_then(|reply| parse_slots(reply, &leg.server)) {
+            let mut batch = ServerBatch::new(server, lookup.connect_timeout);
+            batch.push(&encode::packed(&[b"CLUSTER", b"SLOTS"]), 1);
+            exchange(std::slice::from_mut(&mut batch), ExchangeOptions::new(lookup.owner, lookup.attempt_deadline()));
+            if let Some(map) = batch.reply(0).and_then(|reply| parse_slots(reply, &batch.server)) {
                 *self.map.lock() = map;
                 return Ok(());
             }
-            causes.push(no_answer(&leg, "it knows of no slots"));
+            causes.push(no_answer(&batch, "it knows of no slots"));
         }
         Error::join(&causes).map_or(Ok(()), |error| Err(error.about("cannot read the cluster's slots")))
     }

@@ -12,7 +12,7 @@ pub use cluster::{Cluster, Redirect};
 pub use shards::Shards;
 
 use crate::config::Server;
-use crate::error::{Error, Kind, Result, server_text};
+use crate::error::{Error, ErrorKind, Result, server_text};
 use crate::resp::Reply;
 use crate::routing::placement::{Key, slot};
 use crate::transport::Owner;
@@ -135,13 +135,13 @@ impl Topology {
     }
 }
 
-/// Why a leg of one command got no usable answer.
-pub fn no_answer(leg: &crate::transport::Leg, otherwise: &str) -> Error {
-    let host = leg.server.host.to_string();
-    match (&leg.failure, leg.reply(0).and_then(Reply::error)) {
+/// Why a batch of one command got no usable answer.
+pub fn no_answer(batch: &crate::transport::ServerBatch, otherwise: &str) -> Error {
+    let host = batch.server.host.to_string();
+    match (&batch.failure, batch.reply(0).and_then(Reply::error)) {
         (Some(failure), _) => failure.error(&host, false),
-        (None, Some(line)) => Error::on_shard(Kind::Connection, &host, &server_text(line)),
-        (None, None) if !leg.is_finished() => Error::on_shard(Kind::Connection, &host, "timed out"),
-        (None, None) => Error::on_shard(Kind::Connection, &host, otherwise),
+        (None, Some(line)) => Error::on_shard(ErrorKind::Connection, &host, &server_text(line)),
+        (None, None) if !batch.is_finished() => Error::on_shard(ErrorKind::Connection, &host, "timed out"),
+        (None, None) => Error::on_shard(ErrorKind::Connection, &host, otherwise),
     }
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{Lookup, no_answer};
 use crate::config::{Host, Sentinel, Server};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memo::Memo;
 use crate::resp::encode;
-use crate::transport::{Leg, Terms, exchange};
+use crate::transport::{ExchangeOptions, ServerBatch, exchange};
 
 #[derive(Clone)]
 struct Known {
@@ -38,28 +38,34 @@ pub fn doubt(group: &Arc<Sentinel>) {
 /// the doubted host again.
 fn ask(group: &Sentinel, lookup: Lookup<'_>, doubted: Option<&Host>) -> Result<Host> {
     let question = encode::packed(&[b"SENTINEL", b"get-master-addr-by-name", group.service.as_bytes()]);
-    let mut legs: Vec<Leg> = Vec::new();
+    let mut batches: Vec<ServerBatch> = Vec::new();
     for server in &group.sentinels {
-        if legs.iter().all(|leg| leg.server != *server) {
-            let mut leg = Leg::new(Arc::clone(server), lookup.connect_timeout);
-            leg.push(&question, 1);
-            legs.push(leg);
+        if batches.iter().all(|batch| batch.server != *server) {
+            let mut batch = ServerBatch::new(Arc::clone(server), lookup.connect_timeout);
+            batch.push(&question, 1);
+            batches.push(batch);
         }
     }
-    let news = |legs: &[Leg]| legs.iter().filter_map(answer).find(|host| Some(host) != doubted);
-    let decided = |legs: &[Leg]| news(legs).is_some() || legs.iter().filter_map(answer).count() * 2 > legs.len();
+    let news = |batches: &[ServerBatch]| batches.iter().filter_map(answer).find(|host| Some(host) != doubted);
+    let decided = |batches: &[ServerBatch]| {
+        news(batches).is_some() || batches.iter().filter_map(answer).count() * 2 > batches.len()
+    };
     // Sentinels are seldom needed, so their sockets are not kept.
     let owner = crate::transport::Owner::new(Some(false));
-    exchange(&mut legs, Terms { decided: Some(&decided), ..Terms::new(&owner, lookup.attempt_deadline()) });
-    news(&legs).or_else(|| legs.iter().find_map(answer)).ok_or_else(|| {
-        let causes: Vec<Error> = legs.iter().map(|leg| no_answer(leg, "it does not know this service")).collect();
+    exchange(
+        &mut batches,
+        ExchangeOptions { decided: Some(&decided), ..ExchangeOptions::new(&owner, lookup.attempt_deadline()) },
+    );
+    news(&batches).or_else(|| batches.iter().find_map(answer)).ok_or_else(|| {
+        let causes: Vec<Error> =
+            batches.iter().map(|batch| no_answer(batch, "it does not know this service")).collect();
         let (kind, causes) =
-            Error::join(&causes).map_or((Kind::Connection, String::new()), |all| (all.kind(), all.to_string()));
+            Error::join(&causes).map_or((ErrorKind::Connection, String::new()), |all| (all.kind(), all.to_string()));
         Error::on_shard(kind, &group.service, &format!("no sentinel named a primary ({causes})"))
     })
 }
 
-fn answer(leg: &Leg) -> Option<Host> {
-    let [host, port] = leg.reply(0)?.fields();
+fn answer(batch: &ServerBatch) -> Option<Host> {
+    let [host, port] = batch.reply(0)?.fields();
     Some(Host::Tcp(host.text()?.to_owned(), port.int()?.try_into().ok()?))
 }

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::net::SocketAddrAny;
 use smallvec::{SmallVec, smallvec};
 
-use super::server_batch::{Cause, Expect, Failure, Gate, Leg, write_select};
+use super::server_batch::{Cause, Expect, Failure, ServerBatch, Setup, write_select};
 use super::stream::Stream;
 use super::{dial, tls};
 use crate::config::Server;
@@ -43,7 +43,7 @@ pub struct Connection {
     consumed: usize,
     scanner: Scanner,
     expected: VecDeque<Expect>,
-    open_gates: usize,
+    open_setups: usize,
     db: u32,
     proven_dbs: SmallVec<[u32; 4]>,
     multi_proven: bool,
@@ -73,7 +73,7 @@ impl Connection {
             consumed: 0,
             scanner: Scanner::default(),
             expected: VecDeque::new(),
-            open_gates: 0,
+            open_setups: 0,
             db: 0,
             proven_dbs: smallvec![0],
             multi_proven: false,
@@ -82,60 +82,60 @@ impl Connection {
         });
         if let Some(login) = &server.credentials {
             match &login.user {
-                Some(user) => connection.gate(Gate::Login, &[b"AUTH", user, &login.password]),
-                None => connection.gate(Gate::Login, &[b"AUTH", &login.password]),
+                Some(user) => connection.setup(Setup::Login, &[b"AUTH", user, &login.password]),
+                None => connection.setup(Setup::Login, &[b"AUTH", &login.password]),
             }
         }
         if server.must_be_primary {
-            connection.gate(Gate::Role, &[b"ROLE"]);
+            connection.setup(Setup::Role, &[b"ROLE"]);
         }
         Ok(connection)
     }
 
-    fn gate(&mut self, gate: Gate, command: &[&[u8]]) {
+    fn setup(&mut self, setup: Setup, command: &[&[u8]]) {
         encode::command(&mut self.outbox, command);
-        self.expected.push_back(Expect::Gate(gate));
-        self.open_gates += 1;
+        self.expected.push_back(Expect::Setup(setup));
+        self.open_setups += 1;
     }
 
-    /// Proves, once on a socket, what `leg` relies on. Sent blindly behind a refused SELECT or MULTI, its
+    /// Proves, once on a socket, what `batch` relies on. Sent blindly behind a refused SELECT or MULTI, its
     /// commands would run in the wrong db or outside the transaction.
-    pub fn prepare(&mut self, leg: &Leg) {
-        for &db in &leg.dbs {
+    pub fn prepare(&mut self, batch: &ServerBatch) {
+        for &db in &batch.dbs {
             if !self.proven_dbs.contains(&db) {
-                self.gate(Gate::Select(db), &[b"SELECT", itoa::Buffer::new().format(db).as_bytes()]);
+                self.setup(Setup::Select(db), &[b"SELECT", itoa::Buffer::new().format(db).as_bytes()]);
                 self.proven_dbs.push(db);
                 self.db = db;
             }
         }
-        if leg.transacts && !mem::replace(&mut self.multi_proven, true) {
-            self.gate(Gate::Multi, &[b"MULTI"]);
-            self.gate(Gate::Multi, &[b"EXEC"]);
+        if batch.transacts && !mem::replace(&mut self.multi_proven, true) {
+            self.setup(Setup::Multi, &[b"MULTI"]);
+            self.setup(Setup::Multi, &[b"EXEC"]);
         }
     }
 
     pub fn is_ready(&self) -> bool {
-        self.dialing.is_none() && self.open_gates == 0 && !self.stream.is_handshaking()
+        self.dialing.is_none() && self.open_setups == 0 && !self.stream.is_handshaking()
     }
 
-    /// Queues the leg's commands on a ready connection, and returns where they start in the outbox.
-    pub fn load(&mut self, leg: &mut Leg) -> usize {
+    /// Queues the batch's commands on a ready connection, and returns where they start in the outbox.
+    pub fn load(&mut self, batch: &mut ServerBatch) -> usize {
         if self.opening_since.take().is_some() {
             dial::note_success(&self.server.host);
         }
-        if let Some(&db) = leg.dbs.first().filter(|&&db| db != self.db) {
+        if let Some(&db) = batch.dbs.first().filter(|&&db| db != self.db) {
             write_select(&mut self.outbox, db);
             self.expected.push_back(Expect::Select);
         }
-        self.is_personalized |= leg.personalizes;
-        self.db = leg.last_db.unwrap_or(self.db);
+        self.is_personalized |= batch.personalizes;
+        self.db = batch.last_db.unwrap_or(self.db);
         let start = self.outbox.len();
         if start == 0 {
-            self.outbox = mem::take(&mut leg.out);
+            self.outbox = mem::take(&mut batch.out);
         } else {
-            self.outbox.append(&mut leg.out);
+            self.outbox.append(&mut batch.out);
         }
-        for &expect in &leg.expects {
+        for &expect in &batch.expects {
             self.expected.push_back(expect);
         }
         start
@@ -213,8 +213,8 @@ impl Connection {
         self.stream.send(&self.outbox[self.written..], &mut self.written).map_err(|cause| self.broken(&cause))
     }
 
-    /// Reads once, and gives the replies that became whole to `leg`. False if the socket had nothing.
-    pub fn receive(&mut self, leg: &mut Leg, room: &mut usize, wait_briefly: bool) -> Step<bool> {
+    /// Reads once, and gives the replies that became whole to `batch`. False if the socket had nothing.
+    pub fn receive(&mut self, batch: &mut ServerBatch, room: &mut usize, wait_briefly: bool) -> Step<bool> {
         let wanted = self.scanner.missing().max(READ_SIZE / 4);
         if self.inbox.capacity() - self.inbox.len() < wanted && self.inbox.try_reserve(wanted.max(READ_SIZE)).is_err() {
             return Err(unreadable(ScanError::TooLarge));
@@ -225,7 +225,7 @@ impl Connection {
             Err(cause) => return Err(self.broken(&cause)),
         }
         while self.consumed < self.inbox.len() {
-            if self.expected.is_empty() && !leg.listens {
+            if self.expected.is_empty() && !batch.listens {
                 self.reusable = false;
                 break;
             }
@@ -244,22 +244,22 @@ impl Connection {
                 // The middle of a pipeline.
                 Some(Expect::Keep(left @ 2..)) if self.inbox[self.consumed] != b'-' => {
                     (*left, self.has_answered) = (*left - 1, true);
-                    leg.replies.push(self.consumed..self.consumed + length);
+                    batch.replies.push(self.consumed..self.consumed + length);
                     self.consumed += length;
                 }
-                _ => self.deliver(length, leg)?,
+                _ => self.deliver(length, batch)?,
             }
         }
         Ok(true)
     }
 
     #[inline]
-    fn deliver(&mut self, length: usize, leg: &mut Leg) -> Step {
+    fn deliver(&mut self, length: usize, batch: &mut ServerBatch) -> Step {
         let span = self.consumed..self.consumed + length;
         let reply = Reply(&self.inbox[span.clone()]);
         self.consumed = span.end;
         if let Some(line) = reply.error() {
-            leg.has_errors = true;
+            batch.has_errors = true;
             if !self.has_answered && line.starts_with(b"ERR max number of clients") {
                 return Err(cannot_connect(server_text(line)));
             }
@@ -280,33 +280,33 @@ impl Connection {
             _ => self.expected.pop_front(),
         };
         match expect {
-            Some(Expect::Keep(_)) | None => leg.replies.push(span),
+            Some(Expect::Keep(_)) | None => batch.replies.push(span),
             Some(Expect::Discard(_)) => {}
             Some(Expect::Select) if reply.is("OK") => {}
             Some(Expect::Select) => {
                 return Err(Failure::new(Cause::Lost, format!("SELECT failed: {}", self.explain(reply))));
             }
-            Some(Expect::Gate(gate)) => {
-                self.pass_gate(gate, reply)?;
-                self.open_gates -= 1;
+            Some(Expect::Setup(setup)) => {
+                self.check_setup(setup, reply)?;
+                self.open_setups -= 1;
             }
         }
         Ok(())
     }
 
     #[cold]
-    fn pass_gate(&self, gate: Gate, reply: Reply<'_>) -> Step {
-        let (cause, what) = match gate {
-            Gate::Login | Gate::Select(_) if reply.is("OK") => return Ok(()),
+    fn check_setup(&self, setup: Setup, reply: Reply<'_>) -> Step {
+        let (cause, what) = match setup {
+            Setup::Login | Setup::Select(_) if reply.is("OK") => return Ok(()),
             // Where ROLE is denied, a replica shows itself by READONLY.
-            Gate::Role if reply.is_error("NOPERM") || reply.is_error("ERR unknown command") => return Ok(()),
-            Gate::Role if reply.fields::<1>()[0].is("master") => return Ok(()),
-            Gate::Role if reply.error().is_none() => return Err(cannot_connect("the server is not a primary")),
-            Gate::Multi if reply.error().is_none() => return Ok(()),
-            Gate::Multi => (Cause::Denied, "cannot start a transaction".to_owned()),
-            Gate::Login => (Cause::Unreached, "login failed".to_owned()),
-            Gate::Role => (Cause::Unreached, "cannot check the server's role".to_owned()),
-            Gate::Select(db) => (Cause::Unreached, format!("cannot select db {db}")),
+            Setup::Role if reply.is_error("NOPERM") || reply.is_error("ERR unknown command") => return Ok(()),
+            Setup::Role if reply.fields::<1>()[0].is("master") => return Ok(()),
+            Setup::Role if reply.error().is_none() => return Err(cannot_connect("the server is not a primary")),
+            Setup::Multi if reply.error().is_none() => return Ok(()),
+            Setup::Multi => (Cause::Denied, "cannot start a transaction".to_owned()),
+            Setup::Login => (Cause::Unreached, "login failed".to_owned()),
+            Setup::Role => (Cause::Unreached, "cannot check the server's role".to_owned()),
+            Setup::Select(db) => (Cause::Unreached, format!("cannot select db {db}")),
         };
         Err(Failure::new(cause, format!("{what}: {}", self.explain(reply))))
     }
@@ -338,7 +338,7 @@ impl Connection {
         if self.is_dialing() {
             return true;
         }
-        let mut nobody = Leg::new(Arc::clone(&self.server), Duration::ZERO);
+        let mut nobody = ServerBatch::new(Arc::clone(&self.server), Duration::ZERO);
         let mut room = 1 << 20;
         loop {
             match self.receive(&mut nobody, &mut room, false) {
@@ -349,16 +349,16 @@ impl Connection {
         }
     }
 
-    /// Hands the received bytes to `leg`. No buffer that grew for this call stays behind.
-    pub fn unload(&mut self, leg: &mut Leg, now: Instant) {
+    /// Hands the received bytes to `batch`. No buffer that grew for this call stays behind.
+    pub fn unload(&mut self, batch: &mut ServerBatch, now: Instant) {
         let (consumed, written) = (mem::take(&mut self.consumed), mem::take(&mut self.written));
         if consumed <= SMALL && self.inbox.capacity() <= READ_SIZE {
             // Copying a small reply costs less than a new read buffer would.
-            leg.buffer = self.inbox[..consumed].to_vec();
+            batch.buffer = self.inbox[..consumed].to_vec();
             self.inbox.drain(..consumed);
         } else {
-            leg.buffer = mem::take(&mut self.inbox);
-            self.inbox = leg.buffer[consumed..].to_vec();
+            batch.buffer = mem::take(&mut self.inbox);
+            self.inbox = batch.buffer[consumed..].to_vec();
         }
         self.outbox = self.outbox[written..].to_vec();
         self.last_used = now;
@@ -375,8 +375,8 @@ impl Connection {
     }
 
     /// Hands over the replies that came before a failure.
-    pub fn salvage(&mut self, leg: &mut Leg) {
-        leg.buffer = mem::take(&mut self.inbox);
+    pub fn salvage(&mut self, batch: &mut ServerBatch) {
+        batch.buffer = mem::take(&mut self.inbox);
     }
 }
 

@@ -10,6 +10,6 @@ mod server_batch;
 mod stream;
 mod tls;
 
-pub use exchange::{Terms, exchange};
+pub use exchange::{ExchangeOptions, exchange};
 pub use pool::{Owner, Pin};
-pub use server_batch::{Cause, Claim, Failure, Leg, MAY_BE_APPLIED};
+pub use server_batch::{Cause, Claim, Failure, MAY_BE_APPLIED, ServerBatch};

@@ -11,7 +11,7 @@ use rustix::event::{Timespec, poll};
 
 use super::connection::Connection;
 use super::fork;
-use super::server_batch::{Claim, Leg};
+use super::server_batch::{Claim, ServerBatch};
 
 /// How long closing waits for the replies to commands that were left on their way, such as lock releases.
 const FLUSH_TIME: Duration = Duration::from_millis(20);
@@ -34,7 +34,7 @@ pub struct Counters {
     pub expirations: usize,
 }
 
-struct Entry {
+struct Pooled {
     connection: Box<Connection>,
     /// `None` while it is idle.
     owner: Option<u64>,
@@ -44,7 +44,7 @@ struct Entry {
 }
 
 struct Pool {
-    entries: Vec<Entry>,
+    entries: Vec<Pooled>,
     leased: usize,
     settings: Settings,
     counters: Counters,
@@ -96,7 +96,7 @@ impl Pool {
     }
 
     /// Takes out the least recently used entry of those that qualify.
-    fn evict(&mut self, qualifies: impl Fn(&Entry) -> bool) -> Option<Entry> {
+    fn evict(&mut self, qualifies: impl Fn(&Pooled) -> bool) -> Option<Pooled> {
         let candidates = self.entries.iter().enumerate().filter(|(_, entry)| qualifies(entry));
         let (index, _) = candidates.min_by_key(|(_, entry)| entry.connection.last_used)?;
         self.counters.evictions += 1;
@@ -119,11 +119,11 @@ impl Pool {
 }
 
 /// Ends the ownership of the chosen entries: each stays as idle if it may and there is room, or is closed.
-fn release(chosen: impl Fn(&Entry) -> bool, keep: bool) {
+fn release(chosen: impl Fn(&Pooled) -> bool, keep: bool) {
     let mut pool = pool();
     pool.expire(Instant::now());
-    let stays = |entry: &Entry| keep && entry.persistent && entry.pin.is_none();
-    let mut closing: Vec<Entry> = pool.entries.extract_if(.., |entry| chosen(entry) && !stays(entry)).collect();
+    let stays = |entry: &Pooled| keep && entry.persistent && entry.pin.is_none();
+    let mut closing: Vec<Pooled> = pool.entries.extract_if(.., |entry| chosen(entry) && !stays(entry)).collect();
     pool.entries.iter_mut().filter(|entry| chosen(entry)).for_each(|entry| entry.owner = None);
     for _ in pool.settings.max_idle..pool.idle() {
         closing.extend(pool.evict(|entry| entry.owner.is_none()));
@@ -135,11 +135,11 @@ fn release(chosen: impl Fn(&Entry) -> bool, keep: bool) {
     }
 }
 
-fn flush(mut closing: Vec<Entry>) {
+fn flush(mut closing: Vec<Pooled>) {
     let deadline = Instant::now() + FLUSH_TIME;
     loop {
         let now = Instant::now();
-        closing.retain_mut(|Entry { connection, .. }| {
+        closing.retain_mut(|Pooled { connection, .. }| {
             connection.flush().is_ok() && connection.is_alive(now) && connection.owed() > 0
         });
         let left = deadline.checked_duration_since(now).and_then(|left| Timespec::try_from(left).ok());
@@ -171,17 +171,17 @@ impl Owner {
         release(|entry| entry.owner == Some(self.id), false);
     }
 
-    pub(super) fn checkout(&self, leg: &Leg, now: Instant) -> Option<(Lease, Box<Connection>)> {
+    pub(super) fn checkout(&self, batch: &ServerBatch, now: Instant) -> Option<(Lease, Box<Connection>)> {
         let mut pool = pool();
         pool.expire(now);
-        let rank = |entry: &Entry| match (leg.claim, entry.pin, entry.owner) {
+        let rank = |entry: &Pooled| match (batch.claim, entry.pin, entry.owner) {
             (Claim::Pinned(wanted), pin, _) => (pin == Some(wanted)).then_some(0),
             (_, None, Some(owner)) => (owner == self.id).then_some(0),
             (Claim::Any, Some(_), Some(owner)) => (owner == self.id && !entry.listens).then_some(1),
             (_, None, None) => self.persistent.then_some(2),
             _ => None,
         };
-        let to_server = pool.entries.iter().enumerate().filter(|(_, entry)| entry.connection.server == leg.server);
+        let to_server = pool.entries.iter().enumerate().filter(|(_, entry)| entry.connection.server == batch.server);
         let (_, index) = to_server.filter_map(|(index, entry)| Some((rank(entry)?, index))).min()?;
         let entry = pool.entries.swap_remove(index);
         pool.counters.reuses += usize::from(entry.owner.is_none());
@@ -189,13 +189,13 @@ impl Owner {
         Some((Lease { pin: entry.pin }, entry.connection))
     }
 
-    pub(super) fn checkin(&self, lease: Lease, connection: Box<Connection>, leg: &Leg) {
-        let pin = match leg.claim {
+    pub(super) fn checkin(&self, lease: Lease, connection: Box<Connection>, batch: &ServerBatch) {
+        let pin = match batch.claim {
             Claim::Pin(pin) => Some(pin),
             _ => lease.pin,
         };
         let persistent = self.persistent && !connection.is_personalized;
-        pool().entries.push(Entry { connection, owner: Some(self.id), persistent, pin, listens: leg.listens });
+        pool().entries.push(Pooled { connection, owner: Some(self.id), persistent, pin, listens: batch.listens });
     }
 }
 

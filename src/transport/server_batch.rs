@@ -7,13 +7,13 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::config::Server;
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::resp::{Reply, encode};
 
 /// How the message of an unknown outcome ends.
 pub const MAY_BE_APPLIED: &str = "; the write may have been applied";
 
-/// Which of its owner's sockets a leg may use. The numbers are those of `Pin`s.
+/// Which of its owner's sockets a batch may use. The numbers are those of `Pin`s.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
     /// Any, also one that a WATCH has pinned.
@@ -29,16 +29,16 @@ pub enum Claim {
 #[derive(Clone, Copy)]
 pub(super) enum Expect {
     /// Nothing more is sent until this has succeeded.
-    Gate(Gate),
+    Setup(Setup),
     /// A SELECT that has succeeded on this socket before.
     Select,
     Keep(usize),
-    /// Owed to a call that has returned.
+    /// JobResult to a call that has returned.
     Discard(usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Gate {
+pub(super) enum Setup {
     Login,
     Role,
     Select(u32),
@@ -72,18 +72,18 @@ impl Failure {
 
     pub fn error(&self, shard: &str, write_was_sent: bool) -> Error {
         let (kind, remark) = match self.cause {
-            Cause::Exhausted => (Kind::PoolExhausted, ""),
-            Cause::Denied => (Kind::Server, ""),
-            Cause::Oversized if write_was_sent => (Kind::Refused, MAY_BE_APPLIED),
-            Cause::Oversized => (Kind::Refused, ""),
-            _ if write_was_sent => (Kind::OutcomeUnknown, MAY_BE_APPLIED),
-            _ => (Kind::Connection, ""),
+            Cause::Exhausted => (ErrorKind::PoolExhausted, ""),
+            Cause::Denied => (ErrorKind::Server, ""),
+            Cause::Oversized if write_was_sent => (ErrorKind::Refused, MAY_BE_APPLIED),
+            Cause::Oversized => (ErrorKind::Refused, ""),
+            _ if write_was_sent => (ErrorKind::OutcomeUnknown, MAY_BE_APPLIED),
+            _ => (ErrorKind::Connection, ""),
         };
         Error::on_shard(kind, shard, &format!("{}{remark}", self.detail))
     }
 }
 
-pub struct Leg {
+pub struct ServerBatch {
     pub server: Arc<Server>,
     pub connect_timeout: Duration,
     pub claim: Claim,
@@ -112,7 +112,7 @@ pub struct Leg {
     pub(super) finished: bool,
 }
 
-impl Leg {
+impl ServerBatch {
     pub fn new(server: Arc<Server>, connect_timeout: Duration) -> Self {
         Self {
             server,

@@ -10,10 +10,10 @@ const RANDOM_OPTIONS: &[Opt] = &[Opt::bare("COUNT").shaped(Texts), Opt::flag("WI
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     cmd("hGet", &[KEY, text("member")], Stored, "Reads a field, or gives false.").read(),
-    cmd("hSet", &[KEY, param("fields_and_vals", Kind::FieldValues, "mixed").variadic()], Int, "Writes fields, given in pairs or as a map.").with(set),
+    cmd("hSet", &[KEY, param("fields_and_vals", ParamKind::FieldValues, "mixed").variadic()], Int, "Writes fields, given in pairs or as a map.").with(set),
     cmd("hSetNx", &[KEY, FIELD, VALUE], Bool, "Writes a field unless it exists."),
     cmd("hMget", &[KEY, texts("fields")], Fields, "Reads some fields as a map.").read(),
-    cmd("hMset", &[KEY, param("fieldvals", Kind::FieldMap, "array")], Bool, "Writes a map of fields."),
+    cmd("hMset", &[KEY, param("fieldvals", ParamKind::FieldMap, "array")], Bool, "Writes a map of fields."),
     cmd("hGetAll", &[KEY], Hash, "Reads all fields as a map.").read(),
     cmd("hKeys", &[KEY], Texts, "Lists the fields.").read(),
     cmd("hVals", &[KEY], StoredList, "Lists the values.").read(),

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-const CURSOR: Param = param("iterator", Kind::Cursor, "string|int|null");
+const CURSOR: Param = param("iterator", ParamKind::Cursor, "string|int|null");
 const PATTERN: Param = maybe_text("pattern").after("MATCH");
 const COUNT: Param = int("count").or("0").after("COUNT");
 const IN_KEY: &[Param] = &[KEY, CURSOR, PATTERN, COUNT];

@@ -11,7 +11,7 @@ pub const INTERSECTION: &[Param] = &[keys("keys").counted(), int("limit").or("-1
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     cmd("sAdd", MEMBERS, Int, "Adds members."),
-    cmd("sAddArray", &[KEY, param("values", Kind::StoredList, "array")], Int, "Adds a list of members.").with(|e, a| done(e.restart(b"SADD").params(.., a)?)),
+    cmd("sAddArray", &[KEY, param("values", ParamKind::StoredList, "array")], Int, "Adds a list of members.").with(|e, a| done(e.restart(b"SADD").params(.., a)?)),
     cmd("sRem", MEMBERS, Int, "Removes members."),
     cmd("sCard", &[KEY], Int, "Counts the members.").read(),
     cmd("sMembers", &[KEY], StoredList, "Lists the members.").read(),

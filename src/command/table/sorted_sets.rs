@@ -39,7 +39,7 @@ const LIST_OR_MAP: &str = "array<array-key, mixed>|false";
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    cmd("zAdd", &[KEY, loose("score_or_options", "array|string|float"), param("more_scores_and_mems", Kind::Members, "mixed").variadic()], Int, "Adds members, each after its score.").with(add).returns("int|float|false"),
+    cmd("zAdd", &[KEY, loose("score_or_options", "array|string|float"), param("more_scores_and_mems", ParamKind::Members, "mixed").variadic()], Int, "Adds members, each after its score.").with(add).returns("int|float|false"),
     cmd("zIncrBy", &[KEY, float("value"), MEMBER], Float, "Adds to a member's score."),
     cmd("zRem", MEMBERS, Int, "Removes members."),
     cmd("zCard", &[KEY], Int, "Counts the members.").read(),

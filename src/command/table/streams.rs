@@ -16,7 +16,7 @@ const fn maybe_key(name: &'static str) -> Param {
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    cmd("xAdd", &[KEY, text("id"), param("values", Kind::FieldMap, "array"), int("maxlen").or("0"), flag("approx", "~"), flag("nomkstream", "NOMKSTREAM")], Text, "Appends an entry and gives its id.").with(add),
+    cmd("xAdd", &[KEY, text("id"), param("values", ParamKind::FieldMap, "array"), int("maxlen").or("0"), flag("approx", "~"), flag("nomkstream", "NOMKSTREAM")], Text, "Appends an entry and gives its id.").with(add),
     cmd("xLen", &[KEY], Int, "Counts the entries.").read(),
     cmd("xDel", &[KEY, texts("ids")], Int, "Deletes entries."),
     cmd("xTrim", &[KEY, text("threshold"), flag("approx", "~"), flag("minid", "MINID"), int("limit").or("-1").after("LIMIT")], Int, "Drops old entries.").with(trim),

@@ -16,7 +16,7 @@ const SET_OPTIONS: &[Opt] = &[
 const GETEX_OPTIONS: &[Opt] =
     &[Opt::int("EX"), Opt::int("PX"), Opt::int("EXAT"), Opt::int("PXAT"), Opt::flag("PERSIST")];
 const LCS_OPTIONS: &[Opt] = &[Opt::flag("IDX"), Opt::flag("LEN"), Opt::flag("WITHMATCHLEN"), Opt::int("MINMATCHLEN")];
-const KEY_VALUES: Param = param("key_values", Kind::KeyMap, "array");
+const KEY_VALUES: Param = param("key_values", ParamKind::KeyMap, "array");
 const START: Param = int("start").or("0");
 const END: Param = int("end").or("-1");
 
@@ -50,7 +50,7 @@ pub const COMMANDS: &[Command] = &[
     cmd("bitpos", &[KEY, boolean("bit"), START, END, flag("bybit", "BIT")], Int, "Finds the first set or clear bit.").read().with(bit_range),
     cmd("bitop", &[text("operation"), key("deskey"), key("srckey"), OTHER_KEYS], Int, "Stores a bitwise operation on strings."),
 
-    cmd("pfadd", &[KEY, param("elements", Kind::StoredList, "array")], Int, "Adds elements to a HyperLogLog."),
+    cmd("pfadd", &[KEY, param("elements", ParamKind::StoredList, "array")], Int, "Adds elements to a HyperLogLog."),
     cmd("pfcount", &[key_or_keys("key_or_keys")], Int, "Estimates the number of distinct elements.").read(),
     cmd("pfmerge", &[key("dst"), keys("srckeys")], Bool, "Merges HyperLogLogs."),
 ];

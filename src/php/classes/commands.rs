@@ -7,13 +7,14 @@ use crate::command::param::{keys, texts};
 use crate::command::raw::FORWARDED;
 use crate::command::{self, Arguments, Command, MOST_PLAIN};
 use crate::config::Serializer;
-use crate::handle::{Cursor, Judged, Listener, Message, Mode, Results, Session};
+use crate::handle::{Cursor, Handle, Judged, Listener, Message, Mode, Results};
 use crate::php::convert::reply::Decoder;
 use crate::php::engine::Map;
 use crate::php::exceptions;
 use crate::resp::Reply;
 
-const CALL: &[Param] = &[text("name"), param("arguments", Kind::Opaque, "array").documented("list<scalar>").secret()];
+const CALL: &[Param] =
+    &[text("name"), param("arguments", ParamKind::Opaque, "array").documented("list<scalar>").secret()];
 const MULTI: &[Param] = &[int("value").or("1")];
 const SUBSCRIBE: &[Param] = &[keys("channels"), callable("cb").documented("callable(static, string, string): mixed")];
 const PSUBSCRIBE: &[Param] =
@@ -28,9 +29,9 @@ const METHODS: &[Method] = &[
     Method::new("pipeline", &[], "static", "Collects commands for any shards until exec().", |call| begin(call, Mode::Pipeline)),
     Method::new("multi", MULTI, "static", "Collects a transaction for one shard until exec(); with PIPELINE, a pipeline.", multi),
     Method::new("exec", &[], "list<mixed>|static|false", "Sends what was collected; false if a watched key has changed.", exec),
-    Method::new("discard", &[], "bool", "Drops what was collected.", |call| Ok(engine::boolean(call.state::<Handle>()?.session.discard()))),
+    Method::new("discard", &[], "bool", "Drops what was collected.", |call| Ok(engine::boolean(call.state::<ClientObject>()?.handle.discard()))),
     Method::new("unwatch", &[], "bool", "Forgets the watched keys.", unwatch),
-    Method::new("getMode", &[], "int", "Gives ATOMIC, MULTI or PIPELINE.", |call| Ok(engine::int(call.state::<Handle>()?.session.mode() as i64))),
+    Method::new("getMode", &[], "int", "Gives ATOMIC, MULTI or PIPELINE.", |call| Ok(engine::int(call.state::<ClientObject>()?.handle.mode() as i64))),
     Method::new("subscribe", SUBSCRIBE, "bool", "Calls back for each message, until all is unsubscribed.", |call| subscribe(call, false)),
     Method::new("psubscribe", PSUBSCRIBE, "bool", "Like subscribe(), for patterns, on every shard.", |call| subscribe(call, true)),
     Method::new("unsubscribe", CHANNELS, "array<array-key, bool>", "Leaves some channels, or all.", |call| unsubscribe(call, false)),
@@ -55,45 +56,45 @@ fn command_of(call: &Call<'_>) -> &'static Command {
 }
 
 fn run(call: &Call<'_>) -> Result<Zval> {
-    let handle = call.state::<Handle>()?;
-    let serializer = handle.session.client.options().format.serializer;
+    let object = call.state::<ClientObject>()?;
+    let serializer = object.handle.client.options().format.serializer;
     let given = call.arguments();
     if call.method.plain_arity == Some(given.len()) && (given.len() == 1 || serializer == Serializer::None) {
         let mut words: [&[u8]; MOST_PLAIN] = Default::default();
         if words.iter_mut().zip(given).all(|(word, given)| engine::bytes_of(given).map(|bytes| *word = bytes).is_some())
         {
-            return submit(call, &handle.session, Arguments::Plain(&words[..given.len()]));
+            return submit(call, &object.handle, Arguments::Plain(&words[..given.len()]));
         }
     }
-    submit(call, &handle.session, Arguments::Values(&arguments::convert(call, serializer)?))
+    submit(call, &object.handle, Arguments::Values(&arguments::convert(call, serializer)?))
 }
 
 fn forward(call: &Call<'_>) -> Result<Zval> {
-    let handle = call.state::<Handle>()?;
+    let object = call.state::<ClientObject>()?;
     let name = plain(call)?.swap_remove(0);
-    submit(call, &handle.session, Arguments::Values(&[name, arguments::forwarded(call)?]))
+    submit(call, &object.handle, Arguments::Values(&[name, arguments::forwarded(call)?]))
 }
 
 #[inline(always)]
-fn submit(call: &Call<'_>, session: &Session, values: Arguments<'_>) -> Result<Zval> {
-    if session.mode() != Mode::Atomic {
-        return session.queue(command_of(call), values).map(|()| call.this());
+fn submit(call: &Call<'_>, handle: &Handle, values: Arguments<'_>) -> Result<Zval> {
+    if handle.mode() != Mode::Atomic {
+        return handle.queue(command_of(call), values).map(|()| call.this());
     }
-    run_now(session, command_of(call), values)
+    run_now(handle, command_of(call), values)
 }
 
 #[inline(never)]
-fn run_now(session: &Session, command: &'static Command, values: Arguments<'_>) -> Result<Zval> {
-    let results = session.call(command, values)?;
-    match results.judge(session, 0)? {
-        Judged::Reply(reply) => decode(&decoder(session), &results, 0, reply),
+fn run_now(handle: &Handle, command: &'static Command, values: Arguments<'_>) -> Result<Zval> {
+    let results = handle.call(command, values)?;
+    match results.judge(handle, 0)? {
+        Judged::Reply(reply) => decode(&decoder(handle), &results, 0, reply),
         refusal => refused(refusal),
     }
 }
 
 #[inline(always)]
-fn decoder(session: &Session) -> Decoder {
-    Decoder(session.client.options().format.clone())
+fn decoder(handle: &Handle) -> Decoder {
+    Decoder(handle.client.options().format.clone())
 }
 
 #[inline(always)]
@@ -111,7 +112,7 @@ fn refused(judged: Judged<'_>) -> Result<Zval> {
 }
 
 fn begin(call: &Call<'_>, mode: Mode) -> Result<Zval> {
-    call.state::<Handle>()?.session.begin(mode).map(|()| call.this())
+    call.state::<ClientObject>()?.handle.begin(mode).map(|()| call.this())
 }
 
 fn multi(call: &Call<'_>) -> Result<Zval> {
@@ -123,16 +124,16 @@ fn multi(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn exec(call: &Call<'_>) -> Result<Zval> {
-    let handle = call.state::<Handle>()?;
-    let (session, mode) = (&handle.session, handle.session.mode());
+    let object = call.state::<ClientObject>()?;
+    let (handle, mode) = (&object.handle, object.handle.mode());
     if mode == Mode::Atomic {
         return Ok(engine::boolean(false));
     }
-    let Some(results) = session.exec()? else { return Ok(call.this()) };
+    let Some(results) = handle.exec()? else { return Ok(call.this()) };
     let mut gathering = Gathering {
-        session,
+        handle,
         results: &results,
-        decoder: decoder(session),
+        decoder: decoder(handle),
         failures: Vec::new(),
         objects: HashMap::new(),
     };
@@ -148,7 +149,7 @@ fn exec(call: &Call<'_>) -> Result<Zval> {
 
 /// Turns a batch's results into one array, with an exception in the place of each command that failed.
 struct Gathering<'a> {
-    session: &'a Session,
+    handle: &'a Handle,
     results: &'a Results,
     decoder: Decoder,
     failures: Vec<Error>,
@@ -173,7 +174,7 @@ impl Gathering<'_> {
 
     fn transaction(&mut self, transaction: &crate::handle::Transaction) -> Result<Zval> {
         let mut requests = transaction.requests.clone();
-        match self.results.judge_transaction(self.session, transaction) {
+        match self.results.judge_transaction(self.handle, transaction) {
             Ok(None) => engine::list(requests.len(), || self.request(requests.next().unwrap_or_default())),
             Ok(Some(_)) => Ok(engine::boolean(false)),
             Err(error) => self.failure(error),
@@ -182,7 +183,7 @@ impl Gathering<'_> {
 
     #[inline(always)]
     fn request(&mut self, index: usize) -> Result<Zval> {
-        let value = match self.results.judge(self.session, index) {
+        let value = match self.results.judge(self.handle, index) {
             Ok(Judged::Reply(reply)) => decode(&self.decoder, self.results, index, reply),
             other => other.and_then(refused),
         };
@@ -210,19 +211,19 @@ impl Gathering<'_> {
 }
 
 fn watch(call: &Call<'_>) -> Result<Zval> {
-    call.state::<Handle>()?.session.watch(&plain(call)?).map(|()| engine::boolean(true))
+    call.state::<ClientObject>()?.handle.watch(&plain(call)?).map(|()| engine::boolean(true))
 }
 
 fn unwatch(call: &Call<'_>) -> Result<Zval> {
-    let session = &call.state::<Handle>()?.session;
-    session.require_atomic("unwatch")?;
-    session.unwatch();
+    let handle = &call.state::<ClientObject>()?.handle;
+    handle.require_atomic("unwatch")?;
+    handle.unwatch();
     Ok(engine::boolean(true))
 }
 
 fn scan(call: &Call<'_>) -> Result<Zval> {
-    let (session, command, mut values) = (&call.state::<Handle>()?.session, command_of(call), plain(call)?);
-    let at = command.params.iter().position(|param| matches!(param.kind, Kind::Cursor)).unwrap_or(0);
+    let (handle, command, mut values) = (&call.state::<ClientObject>()?.handle, command_of(call), plain(call)?);
+    let at = command.params.iter().position(|param| matches!(param.kind, ParamKind::Cursor)).unwrap_or(0);
     let cursor = match &values[at] {
         Value::Null | Value::Bool(false) => 0,
         given => match given.binary().ok().and_then(|text| String::from_utf8(text).ok()?.parse::<Cursor>().ok()) {
@@ -232,18 +233,18 @@ fn scan(call: &Call<'_>) -> Result<Zval> {
             }
         },
     };
-    let (next, results) = session.scan(command, &mut values, at, cursor)?;
+    let (next, results) = handle.scan(command, &mut values, at, cursor)?;
     let next = i64::try_from(next).map_or_else(|_| engine::string(next.to_string().as_bytes()), engine::int);
     engine::assign(&call.arguments()[at], next)?;
-    match results.judge(session, 0)? {
-        Judged::Reply(reply) => decode(&decoder(session), &results, 0, reply.fields::<2>()[1]),
+    match results.judge(handle, 0)? {
+        Judged::Reply(reply) => decode(&decoder(handle), &results, 0, reply.fields::<2>()[1]),
         refusal => refused(refusal),
     }
 }
 
 fn id(call: &Call<'_>) -> Result<Zval> {
-    let (handle, values) = (call.state::<Handle>()?, plain(call)?);
-    handle.session.id(values[0].bytes(), values[1].int().unwrap_or(0))?.map_or_else(refused, |id| Ok(engine::int(id)))
+    let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
+    object.handle.id(values[0].bytes(), values[1].int().unwrap_or(0))?.map_or_else(refused, |id| Ok(engine::int(id)))
 }
 
 struct Callback<'a>(&'a Call<'a>);
@@ -267,14 +268,14 @@ fn names(call: &Call<'_>) -> Result<Vec<Vec<u8>>> {
 }
 
 fn subscribe(call: &Call<'_>, by_pattern: bool) -> Result<Zval> {
-    call.state::<Handle>()?
-        .session
+    call.state::<ClientObject>()?
+        .handle
         .subscribe(&names(call)?, by_pattern, &Callback(call))
         .map(|()| engine::boolean(true))
 }
 
 fn unsubscribe(call: &Call<'_>, by_pattern: bool) -> Result<Zval> {
-    let left = call.state::<Handle>()?.session.unsubscribe(&names(call)?, by_pattern);
+    let left = call.state::<ClientObject>()?.handle.unsubscribe(&names(call)?, by_pattern);
     let mut map = Map::with_capacity(left.len());
     left.iter().for_each(|(name, was_subscribed)| map.insert(name, engine::boolean(*was_subscribed)));
     Ok(map.finish())

@@ -8,7 +8,7 @@ use crate::handle::KeyWalk;
 
 pub static KEY_ITERATOR: Class = Class::new(
     "RedisShard\\KeyIterator",
-    engine::Kind::Iterator,
+    engine::ClassKind::Iterator,
     "The keys of scanAll(), fetched as they are needed.",
     || METHODS.to_vec(),
 );
@@ -34,10 +34,10 @@ const METHODS: &[Method] = &[
 ];
 
 fn scan_all(call: &Call<'_>) -> Result<Zval> {
-    let (values, handle) = (plain(call)?, call.state::<Handle>()?);
+    let (values, object) = (plain(call)?, call.state::<ClientObject>()?);
     let count = if values[1].is_null() { 1000 } else { about("count", values[1].int_between(1, i64::MAX))? };
     let pattern = Some(values[0].bytes()).filter(|pattern| !pattern.is_empty());
-    engine::new_object(&KEY_ITERATOR, Rc::new(RefCell::new(KeyWalk::new(&handle.session, pattern, count))))
+    engine::new_object(&KEY_ITERATOR, Rc::new(RefCell::new(KeyWalk::new(&object.handle, pattern, count))))
 }
 
 fn walk(call: &Call<'_>, step: fn(&mut KeyWalk) -> Result<Value<'static>>) -> Result<Zval> {

@@ -7,7 +7,7 @@ use super::shard::ADDRESSES;
 use crate::recipes::lock::{Lock, Locker};
 
 pub static RED_LOCK: Class =
-    Class::new("RedLock", engine::Kind::Open, "A lock that is held on a majority of independent servers.", || {
+    Class::new("RedLock", engine::ClassKind::Open, "A lock that is held on a majority of independent servers.", || {
         METHODS.to_vec()
     });
 

@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use super::engine::{self, Class, Method};
 use crate::exec::Client;
-use crate::handle::{Binding, Session};
+use crate::handle::{Binding, Handle};
 
 pub static CLASSES: [&Class; 6] =
     [&shard::SHARD, &shard::NODE, &keys::KEY_ITERATOR, &lock::RED_LOCK, &queue::QUEUE, &queue::JOB];
@@ -24,33 +24,33 @@ const NO_CONSTRUCTOR: Method = Method {
 };
 
 /// The state of a `RedisShard` or a `Node`.
-struct Handle {
-    session: Session,
+struct ClientObject {
+    handle: Handle,
     /// Kept, so that `redis($key)->multi()` and a later `redis($key)->exec()` are one transaction.
-    nodes: RefCell<HashMap<Binding, Rc<Handle>>>,
+    nodes: RefCell<HashMap<Binding, Rc<ClientObject>>>,
 }
 
-impl Handle {
-    fn new(session: Session) -> Rc<Self> {
-        Rc::new(Self { session, nodes: RefCell::default() })
+impl ClientObject {
+    fn new(handle: Handle) -> Rc<Self> {
+        Rc::new(Self { handle, nodes: RefCell::default() })
     }
 
     fn unbound(client: Client) -> Rc<Self> {
-        Self::new(Session::new(Rc::new(client)))
+        Self::new(Handle::new(Rc::new(client)))
     }
 
     fn node(&self, binding: Binding) -> Rc<Self> {
-        Rc::clone(self.nodes.borrow_mut().entry(binding).or_insert_with(|| Self::new(self.session.bound(binding))))
+        Rc::clone(self.nodes.borrow_mut().entry(binding).or_insert_with(|| Self::new(self.handle.bound(binding))))
     }
 }
 
 /// What every class needs to write its methods.
 mod prelude {
-    pub(super) use super::{Handle, NO_CONSTRUCTOR};
+    pub(super) use super::{ClientObject, NO_CONSTRUCTOR};
     pub(super) use crate::command::param::{
-        Kind, Param, array, boolean, callable, float, int, key, loose, maybe_text, param, text,
+        Param, ParamKind, array, boolean, callable, float, int, key, loose, maybe_text, param, text,
     };
-    pub(super) use crate::error::{Error, Result};
+    pub(super) use crate::error::{Error, ErrorKind, Result};
     pub(super) use crate::php::convert::arguments::{self, plain, to_zval};
     pub(super) use crate::php::engine::{self, Call, Class, Method, Zval};
     pub(super) use crate::value::Value;

@@ -60,7 +60,7 @@ pub const METHODS: &[Method] = &[
     Method::new("getOption", OPTION.split_at(1).0, "mixed", "Reads an OPT_* option.", get_option),
     Method::new("getLastError", &[], "string|null", "Gives the last error reply.", last_error),
     Method::new("clearLastError", &[], "bool", "Forgets the last error reply.", clear_last_error),
-    Method::new("isConnected", &[], "bool", "Always true: connections open when they are needed.", |call| call.state::<Handle>().map(|_| engine::boolean(true))),
+    Method::new("isConnected", &[], "bool", "Always true: connections open when they are needed.", |call| call.state::<ClientObject>().map(|_| engine::boolean(true))),
     Method::new("close", &[], "bool", "Closes this object's connections; the next command reconnects.", close),
     Method::new("_prefix", KEY, "string", "Puts the prefix before a key.", prefix),
     Method::new("_serialize", VALUE, "string", "Gives a value as it would be stored.", serialize),
@@ -77,8 +77,8 @@ fn unknown(option: &Value<'_>) -> Error {
 }
 
 fn set_option(call: &Call<'_>) -> Result<Zval> {
-    let (handle, values) = (call.state::<Handle>()?, plain(call)?);
-    let (mut options, value) = (handle.session.client.shared.options.borrow_mut(), &values[1]);
+    let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
+    let (mut options, value) = (object.handle.client.shared.options.borrow_mut(), &values[1]);
     match values[0].int().unwrap_or(0) {
         OPT_SERIALIZER => {
             let chosen = about("value", Serializer::parse(value))?;
@@ -106,8 +106,8 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn get_option(call: &Call<'_>) -> Result<Zval> {
-    let (handle, values) = (call.state::<Handle>()?, plain(call)?);
-    let options = handle.session.client.options();
+    let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
+    let options = object.handle.client.options();
     let value = match values[0].int().unwrap_or(0) {
         OPT_SERIALIZER => Value::Int(options.format.serializer as i64),
         OPT_PREFIX if options.prefix.is_empty() => Value::Null,
@@ -124,34 +124,34 @@ fn get_option(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn last_error(call: &Call<'_>) -> Result<Zval> {
-    let error = call.state::<Handle>()?.session.client.shared.last_error.borrow().clone();
+    let error = call.state::<ClientObject>()?.handle.client.shared.last_error.borrow().clone();
     Ok(text_or_null(error))
 }
 
 fn clear_last_error(call: &Call<'_>) -> Result<Zval> {
-    call.state::<Handle>()?.session.client.shared.last_error.take();
+    call.state::<ClientObject>()?.handle.client.shared.last_error.take();
     Ok(engine::boolean(true))
 }
 
 fn close(call: &Call<'_>) -> Result<Zval> {
-    let handle = call.state::<Handle>()?;
-    handle.session.reset();
-    handle.nodes.borrow().values().for_each(|node| node.session.reset());
-    handle.session.client.shared.owner.close();
+    let object = call.state::<ClientObject>()?;
+    object.handle.reset();
+    object.nodes.borrow().values().for_each(|node| node.handle.reset());
+    object.handle.client.shared.owner.close();
     Ok(engine::boolean(true))
 }
 
 fn prefix(call: &Call<'_>) -> Result<Zval> {
-    let (handle, values) = (call.state::<Handle>()?, plain(call)?);
-    Ok(engine::string(&handle.session.client.name_key(values[0].bytes()).full))
+    let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
+    Ok(engine::string(&object.handle.client.name_key(values[0].bytes()).full))
 }
 
 fn serialize(call: &Call<'_>) -> Result<Zval> {
-    let chosen = call.state::<Handle>()?.session.client.options().format.serializer;
+    let chosen = call.state::<ClientObject>()?.handle.client.options().format.serializer;
     Ok(to_zval(&arguments::convert(call, chosen)?[0]))
 }
 
 fn unserialize(call: &Call<'_>) -> Result<Zval> {
-    let format = call.state::<Handle>()?.session.client.options().format.clone();
+    let format = call.state::<ClientObject>()?.handle.client.options().format.clone();
     serializer::unserialize(&format, plain(call)?[0].bytes())
 }

@@ -12,7 +12,7 @@ use crate::recipes::queue::{Claim, Job, Limits, Queue, Worker};
 
 pub static QUEUE: Class = Class::new(
     "RedisShard\\Queue",
-    engine::Kind::Final,
+    engine::ClassKind::Final,
     "Jobs on a plain list, delivered at least once, oldest first.",
     || QUEUE_METHODS.to_vec(),
 );
@@ -29,7 +29,7 @@ pub static JOB: Class = Class {
     ],
     ..Class::new(
         "RedisShard\\Job",
-        engine::Kind::Final,
+        engine::ClassKind::Final,
         "A claimed job. Its methods give false once the claim has ended.",
         || JOB_METHODS.to_vec(),
     )
@@ -45,7 +45,7 @@ const PUSH: &[Param] = &[text("payload"), float("delay").or("0.0")];
 const RESERVE: &[Param] = &[float("timeout").or("5.0")];
 const WORK: &[Param] = &[
     callable("handler").documented("callable(\\RedisShard\\Job): mixed"),
-    param("options", Kind::Opaque, "array").or("[]").documented(
+    param("options", ParamKind::Opaque, "array").or("[]").documented(
         "array{max_jobs?: int|string, max_seconds?: float|string, on_error?: callable(\\Throwable, \\RedisShard\\Job|null): mixed}",
     ),
 ];
@@ -93,8 +93,8 @@ fn queue(call: &Call<'_>) -> Result<Rc<Queue>> {
 }
 
 fn open(call: &Call<'_>) -> Result<Zval> {
-    let (values, handle) = (plain(call)?, call.state::<Handle>()?);
-    engine::new_object(&QUEUE, Rc::new(Queue::new(Rc::clone(&handle.session.client), values[0].bytes(), &values[1])?))
+    let (values, object) = (plain(call)?, call.state::<ClientObject>()?);
+    engine::new_object(&QUEUE, Rc::new(Queue::new(Rc::clone(&object.handle.client), values[0].bytes(), &values[1])?))
 }
 
 fn seconds(name: &str, value: &Value<'_>) -> Result<Option<Duration>> {

@@ -17,7 +17,7 @@ pub static SHARD: Class = Class {
     constants: options::CONSTANTS,
     ..Class::new(
         "RedisShard",
-        engine::Kind::Open,
+        engine::ClassKind::Open,
         "A client for several Redis servers, with phpredis's commands.",
         || with_commands(SHARD_METHODS),
     )
@@ -25,7 +25,7 @@ pub static SHARD: Class = Class {
 
 pub static NODE: Class = Class {
     constants: options::CONSTANTS,
-    ..Class::new("RedisShard\\Node", engine::Kind::Final, "A handle bound to one shard and its db.", || {
+    ..Class::new("RedisShard\\Node", engine::ClassKind::Final, "A handle bound to one shard and its db.", || {
         with_commands(NODE_METHODS)
     })
 };
@@ -92,25 +92,25 @@ fn shared(options: &Value<'_>) -> Result<Rc<Shared>> {
 
 fn construct(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
-    call.set_state(Handle::unbound(Client::for_shards(&values[0], shared(&values[1])?)?));
+    call.set_state(ClientObject::unbound(Client::for_shards(&values[0], shared(&values[1])?)?));
     Ok(engine::null())
 }
 
 fn cluster(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
-    call.new_static(Handle::unbound(Client::for_cluster(&values[0], shared(&values[1])?)?))
+    call.new_static(ClientObject::unbound(Client::for_cluster(&values[0], shared(&values[1])?)?))
 }
 
 fn reinit(call: &Call<'_>) -> Result<Zval> {
-    let (values, old) = (plain(call)?, call.state::<Handle>()?);
-    old.session.require_atomic("reinit")?;
-    if old.session.is_watching() {
+    let (values, old) = (plain(call)?, call.state::<ClientObject>()?);
+    old.handle.require_atomic("reinit")?;
+    if old.handle.is_watching() {
         return Err(Error::refused("reinit() would end a watch(): call unwatch() first"));
     }
-    let build = if old.session.client.topology.shards().is_some() { Client::for_shards } else { Client::for_cluster };
-    call.set_state(Handle::unbound(build(&values[0], Rc::clone(&old.session.client.shared))?));
-    old.session.reset();
-    old.session.client.shared.owner.release();
+    let build = if old.handle.client.topology.shards().is_some() { Client::for_shards } else { Client::for_cluster };
+    call.set_state(ClientObject::unbound(build(&values[0], Rc::clone(&old.handle.client.shared))?));
+    old.handle.reset();
+    old.handle.client.shared.owner.release();
     Ok(engine::null())
 }
 
@@ -119,27 +119,27 @@ fn pool_stats(_: &Call<'_>) -> Result<Zval> {
 }
 
 fn shard_of(call: &Call<'_>) -> Result<Zval> {
-    Ok(engine::int(call.state::<Handle>()?.session.shard_of(plain(call)?[0].bytes()).into()))
+    Ok(engine::int(call.state::<ClientObject>()?.handle.shard_of(plain(call)?[0].bytes()).into()))
 }
 
 fn redis(call: &Call<'_>) -> Result<Zval> {
-    let (values, handle) = (plain(call)?, call.state::<Handle>()?);
-    engine::new_object(&NODE, handle.node(handle.session.binding_for(values[0].bytes())))
+    let (values, object) = (plain(call)?, call.state::<ClientObject>()?);
+    engine::new_object(&NODE, object.node(object.handle.binding_for(values[0].bytes())))
 }
 
 fn nodes(call: &Call<'_>) -> Result<Zval> {
-    let handle = call.state::<Handle>()?;
-    let nodes = handle.session.bindings()?.into_iter().map(|binding| engine::new_object(&NODE, handle.node(binding)));
+    let object = call.state::<ClientObject>()?;
+    let nodes = object.handle.bindings()?.into_iter().map(|binding| engine::new_object(&NODE, object.node(binding)));
     nodes.collect::<Result<Vec<_>>>().map(engine::list_of)
 }
 
 fn recover_moves(call: &Call<'_>) -> Result<Zval> {
-    let (values, session) = (plain(call)?, &call.state::<Handle>()?.session);
-    session.require_atomic("recoverMoves")?;
+    let (values, handle) = (plain(call)?, &call.state::<ClientObject>()?.handle);
+    handle.require_atomic("recoverMoves")?;
     let older_than =
         if values[0].is_null() { Duration::from_secs(30) } else { about("olderThan", values[0].seconds())? };
-    let recovery = rename::recover(&session.client, older_than)?;
-    let is_exhaustive = !session.client.options().proxy;
+    let recovery = rename::recover(&handle.client, older_than)?;
+    let is_exhaustive = !handle.client.options().proxy;
     Ok(to_zval(&Value::Array(vec![
         ("completed".into(), recovery.completed.into()),
         ("restored".into(), recovery.restored.into()),
@@ -150,8 +150,8 @@ fn recover_moves(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn rebalance(call: &Call<'_>) -> Result<Zval> {
-    let (values, session) = (plain(call)?, &call.state::<Handle>()?.session);
-    session.require_atomic("rebalance")?;
+    let (values, handle) = (plain(call)?, &call.state::<ClientObject>()?.handle);
+    handle.require_atomic("rebalance")?;
     let callback = |position: usize| call.arguments().get(position).filter(|given| !given.is_null());
     let on_progress = |progress: &Progress| {
         callback(0)
@@ -166,11 +166,11 @@ fn rebalance(call: &Call<'_>) -> Result<Zval> {
             beside => match (engine::bytes_of(&beside), beside.long()) {
                 (Some(name), _) => Ok(Some(name.to_vec())),
                 (_, Some(number)) => Ok(Some(number.to_string().into_bytes())),
-                _ => Err(Error::new(crate::error::Kind::Type, "$placedBy must return a key or null")),
+                _ => Err(Error::new(ErrorKind::Type, "$placedBy must return a key or null")),
             },
         }
     };
-    let client = &*session.client;
+    let client = &*handle.client;
     let progress =
         Rebalancer { client, is_dry_run: values[2].truthy(), placed_by: &placed_by, on_progress: &on_progress }
             .run()?;
@@ -178,9 +178,9 @@ fn rebalance(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn route(call: &Call<'_>) -> Result<Route> {
-    let session = &call.state::<Handle>()?.session;
-    let client = &session.client;
-    client.topology.route(session.binding.map_or(0, |binding| binding.place), client.lookup(client.deadline()))
+    let handle = &call.state::<ClientObject>()?.handle;
+    let client = &handle.client;
+    client.topology.route(handle.binding.map_or(0, |binding| binding.place), client.lookup(client.deadline()))
 }
 
 fn host(call: &Call<'_>) -> Result<Zval> {

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 use super::serializer;
 use crate::command::Param;
-use crate::command::param::Kind;
+use crate::command::param::ParamKind;
 use crate::config::Serializer;
-use crate::error::{self, Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::php::engine::{self, Call, Map, Zval};
 use crate::value::Value;
 
@@ -45,7 +45,7 @@ pub fn convert<'a>(call: &'a Call<'_>, serializer: Serializer) -> Result<Values<
                 Value::Array(items.collect::<Result<_>>()?)
             }
             Some(given) => match (param.kind, engine::bytes_of(given)) {
-                (Kind::Key | Kind::Text, Some(bytes)) => bytes.into(),
+                (ParamKind::Key | ParamKind::Text, Some(bytes)) => bytes.into(),
                 _ if given.is_null() && param.default.is_some() => Value::Null,
                 _ => argument(position).value(given)?,
             },
@@ -95,22 +95,27 @@ impl Argument<'_> {
     fn value<'a>(&self, given: &'a Zval) -> Result<Value<'a>> {
         let wrong = || self.wrong_type(given);
         match self.param.kind {
-            Kind::KeyOrKeys if given.is_array() => self.each(given, Self::element),
-            Kind::Text if self.param.php_type == "mixed" => self.word(given),
-            Kind::Key | Kind::Text | Kind::KeyOrKeys => self.text(given)?.ok_or_else(wrong),
-            Kind::Keys | Kind::Texts => self.each(given, Self::element),
-            Kind::StoredList | Kind::KeyMap | Kind::FieldMap => self.each(given, Self::stored),
-            Kind::Stored | Kind::Members | Kind::FieldValues => self.stored(given),
-            Kind::Int => {
+            ParamKind::KeyOrKeys if given.is_array() => self.each(given, Self::element),
+            ParamKind::Text if self.param.php_type == "mixed" => self.word(given),
+            ParamKind::Key | ParamKind::Text | ParamKind::KeyOrKeys => self.text(given)?.ok_or_else(wrong),
+            ParamKind::Keys | ParamKind::Texts => self.each(given, Self::element),
+            ParamKind::StoredList | ParamKind::KeyMap | ParamKind::FieldMap => self.each(given, Self::stored),
+            ParamKind::Stored | ParamKind::Members | ParamKind::FieldValues => self.stored(given),
+            ParamKind::Int => {
                 given.long().map_or_else(|| engine::weak_int(given, self.number)?.ok_or_else(wrong), Ok).map(Value::Int)
             }
-            Kind::Float if given.is_double() => self.loose(given, 0),
-            Kind::Float => engine::weak_float(given, self.number)?.map(Value::Float).ok_or_else(wrong),
-            Kind::Bool | Kind::Flag(_) if given.is_bool() => self.loose(given, 0),
-            Kind::Bool | Kind::Flag(_) => engine::weak_bool(given, self.number)?.map(Value::Bool).ok_or_else(wrong),
-            Kind::Options(_) | Kind::Loose => {
-                let scalars =
-                    if matches!(self.param.kind, Kind::Loose) { &["string", "int", "float"][..] } else { &["bool"] };
+            ParamKind::Float if given.is_double() => self.loose(given, 0),
+            ParamKind::Float => engine::weak_float(given, self.number)?.map(Value::Float).ok_or_else(wrong),
+            ParamKind::Bool | ParamKind::Flag(_) if given.is_bool() => self.loose(given, 0),
+            ParamKind::Bool | ParamKind::Flag(_) => {
+                engine::weak_bool(given, self.number)?.map(Value::Bool).ok_or_else(wrong)
+            }
+            ParamKind::Options(_) | ParamKind::Loose => {
+                let scalars = if matches!(self.param.kind, ParamKind::Loose) {
+                    &["string", "int", "float"][..]
+                } else {
+                    &["bool"]
+                };
                 let fits = if given.is_array() {
                     self.param.accepts("array")
                 } else {
@@ -118,20 +123,22 @@ impl Argument<'_> {
                 };
                 if fits { self.loose(given, 0) } else { Err(wrong()) }
             }
-            Kind::Cursor => match given.dereference() {
+            ParamKind::Cursor => match given.dereference() {
                 cursor if cursor.is_null() || cursor.is_scalar() => self.loose(cursor, 0).map(Value::into_owned),
                 cursor => Err(self.wrong_type(cursor)),
             },
-            Kind::Opaque if self.param.php_type.starts_with("callable") && !engine::is_callable(given)? => Err(wrong()),
-            Kind::Opaque => Ok(Value::Null),
+            ParamKind::Opaque if self.param.php_type.starts_with("callable") && !engine::is_callable(given)? => {
+                Err(wrong())
+            }
+            ParamKind::Opaque => Ok(Value::Null),
         }
     }
 
     fn variadic<'a>(&self, item: &'a Zval, index: usize, count: usize) -> Result<Value<'a>> {
         match self.param.kind {
-            Kind::Members if (count - index).is_multiple_of(2) => self.loose(item, 0),
-            Kind::FieldValues if count == 1 && item.is_array() => self.each(item, Self::stored),
-            Kind::FieldValues if index.is_multiple_of(2) => self.element(item),
+            ParamKind::Members if (count - index).is_multiple_of(2) => self.loose(item, 0),
+            ParamKind::FieldValues if count == 1 && item.is_array() => self.each(item, Self::stored),
+            ParamKind::FieldValues if index.is_multiple_of(2) => self.element(item),
             _ => self.value(item),
         }
     }
@@ -152,14 +159,19 @@ impl Argument<'_> {
         self.text(given)?.ok_or_else(|| {
             let hint = if matches!(
                 self.param.kind,
-                Kind::Keys | Kind::Texts | Kind::KeyOrKeys | Kind::Text | Kind::Loose | Kind::Options(_)
+                ParamKind::Keys
+                    | ParamKind::Texts
+                    | ParamKind::KeyOrKeys
+                    | ParamKind::Text
+                    | ParamKind::Loose
+                    | ParamKind::Options(_)
             ) {
                 ""
             } else {
                 "; a serializer could store it"
             };
             self.error(
-                error::Kind::Type,
+                ErrorKind::Type,
                 &format!("holds {}, which cannot be sent as a string{hint}", engine::type_name(given)),
             )
         })
@@ -186,7 +198,7 @@ impl Argument<'_> {
             (_, Some(number), _) => Ok(Value::Int(number)),
             (.., Some(number)) => Ok(Value::Float(number)),
             _ if given.is_null() => Ok(Value::Null),
-            _ if given.is_array() && depth == DEEPEST => Err(self.error(error::Kind::Value, "is nested too deep")),
+            _ if given.is_array() && depth == DEEPEST => Err(self.error(ErrorKind::Value, "is nested too deep")),
             _ if given.is_array() => self.each(given, |argument, item| argument.loose(item, depth + 1)),
             _ => self.element(given),
         }
@@ -214,13 +226,13 @@ impl Argument<'_> {
 
     fn wrong_type(&self, given: &Zval) -> Error {
         self.error(
-            error::Kind::Type,
+            ErrorKind::Type,
             &format!("must be of type {}, {} given", self.param.php_type, engine::type_name(given)),
         )
     }
 
     #[cold]
-    fn error(&self, kind: error::Kind, what: &str) -> Error {
+    fn error(&self, kind: ErrorKind, what: &str) -> Error {
         let (class, method) = (self.call.class_name(), self.call.method.name);
         Error::new(kind, format!("{class}::{method}(): Argument #{} (${}) {what}", self.number, self.param.name))
     }

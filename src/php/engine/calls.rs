@@ -13,7 +13,7 @@ use ext_php_rs::types::Zval;
 use ext_php_rs::zend::try_catch;
 
 use super::api::{self, executor_globals};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 static IS_DYING: AtomicBool = AtomicBool::new(false);
 
@@ -29,7 +29,7 @@ pub(super) fn guarded<T>(enter: impl FnOnce() -> T) -> Result<T> {
         Ok(_) => {}
         Err(_) => IS_DYING.store(true, Ordering::Relaxed),
     }
-    Err(Error::new(Kind::Userland, "userland code threw"))
+    Err(Error::new(ErrorKind::Userland, "userland code threw"))
 }
 
 /// The caller must own nothing that needs dropping.

@@ -59,7 +59,7 @@ pub struct Property {
 }
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum ClassKind {
     /// Users may extend it.
     Open,
     Final,
@@ -71,23 +71,23 @@ pub enum Kind {
 pub struct Class {
     pub name: &'static str,
     pub doc: &'static str,
-    pub kind: Kind,
+    pub kind: ClassKind,
     pub methods: fn() -> Vec<Method>,
     pub constants: &'static [(&'static str, Constant)],
     pub properties: &'static [Property],
-    pub entry: Entry,
+    pub entry: ClassPointer,
 }
 
 impl Class {
-    pub const fn new(name: &'static str, kind: Kind, doc: &'static str, methods: fn() -> Vec<Method>) -> Self {
-        Self { name, doc, kind, methods, constants: &[], properties: &[], entry: Entry::unregistered() }
+    pub const fn new(name: &'static str, kind: ClassKind, doc: &'static str, methods: fn() -> Vec<Method>) -> Self {
+        Self { name, doc, kind, methods, constants: &[], properties: &[], entry: ClassPointer::unregistered() }
     }
 }
 
 /// The engine's record of a class, once it is registered.
-pub struct Entry(AtomicPtr<api::zend_class_entry>);
+pub struct ClassPointer(AtomicPtr<api::zend_class_entry>);
 
-impl Entry {
+impl ClassPointer {
     pub const fn unregistered() -> Self {
         Self(AtomicPtr::new(null_mut()))
     }
@@ -176,7 +176,7 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
         draft.name = interned(class.name);
         draft.info.internal.builtin_functions = functions.as_ptr();
         let parent = match class.kind {
-            Kind::Exception(parent) => parent.map_or(api::spl_ce_RuntimeException, |parent| parent.entry.get()),
+            ClassKind::Exception(parent) => parent.map_or(api::spl_ce_RuntimeException, |parent| parent.entry.get()),
             _ => null_mut(),
         };
         let entry = api::zend_register_internal_class_ex(&raw mut draft, parent);
@@ -184,10 +184,10 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
             (*entry).__bindgen_anon_2.create_object = Some(create_object);
             (*entry).ce_flags |= api::ZEND_ACC_NOT_SERIALIZABLE;
         }
-        if matches!(class.kind, Kind::Final | Kind::Iterator) {
+        if matches!(class.kind, ClassKind::Final | ClassKind::Iterator) {
             (*entry).ce_flags |= api::ZEND_ACC_FINAL;
         }
-        if matches!(class.kind, Kind::Iterator) {
+        if matches!(class.kind, ClassKind::Iterator) {
             api::zend_do_implement_interface(entry, api::zend_ce_iterator);
         }
         for &(name, constant) in class.constants {
@@ -224,7 +224,7 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
     }
 }
 
-fn function_entry(method: &Method, handler: Handler, kind: Kind) -> api::zend_function_entry {
+fn function_entry(method: &Method, handler: Handler, kind: ClassKind) -> api::zend_function_entry {
     let info = |name, mask, default: Option<&str>| api::zend_internal_arg_info {
         name,
         type_: zend_type(mask),
@@ -232,10 +232,10 @@ fn function_entry(method: &Method, handler: Handler, kind: Kind) -> api::zend_fu
     };
     // The first entry has the number of required arguments in place of a name. Iterator insists on return types.
     let required = method.params.iter().filter(|param| param.is_required()).count();
-    let returns = if matches!(kind, Kind::Iterator) { type_mask(method.returns) } else { 0 };
+    let returns = if matches!(kind, ClassKind::Iterator) { type_mask(method.returns) } else { 0 };
     let mut infos = vec![info(ptr::without_provenance(required), returns, None)];
     for param in method.params {
-        let by_reference = u32::from(matches!(param.kind, param::Kind::Cursor)) << api::_ZEND_SEND_MODE_SHIFT;
+        let by_reference = u32::from(matches!(param.kind, param::ParamKind::Cursor)) << api::_ZEND_SEND_MODE_SHIFT;
         let variadic = if param.is_variadic { api::_ZEND_IS_VARIADIC_BIT } else { 0 };
         infos.push(info(lasting(param.name), type_mask(param.php_type) | by_reference | variadic, param.default));
     }

@@ -9,7 +9,7 @@ mod ini;
 mod values;
 
 pub use calls::*;
-pub use class::{Class, Constant, Entry, Kind, Method, Property, register};
+pub use class::{Class, ClassKind, ClassPointer, Constant, Method, Property, register};
 pub use ext_php_rs::types::Zval;
 pub use frame::{Call, instantiate, new_object, property, set_property};
 pub use ini::{Setting, print_info, register_settings, unregister_settings};

@@ -11,7 +11,7 @@ use quorum::{Verdict, Vote, quorum, validity, verdict};
 use round::{Round, Tally};
 
 use crate::config::{Options, each_option, parse_addresses};
-use crate::error::{Error, Kind, Result, quoted};
+use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::exec::Script;
 use crate::resp::encode;
 use crate::routing::{Lookup, Shards};
@@ -181,7 +181,7 @@ impl Locker {
         ttl: &Value<'_>,
         work: impl FnOnce(&Lock) -> Result<T>,
     ) -> Result<T> {
-        let failure = |what: &str| Error::new(Kind::Lock, format!("the lock on {} {what}", quoted(resource)));
+        let failure = |what: &str| Error::new(ErrorKind::Lock, format!("the lock on {} {what}", quoted(resource)));
         let Some(lock) = self.lock(resource, ttl)? else {
             let cause = self.last_error.borrow().clone().unwrap_or_else(|| "another holder has it".to_owned());
             return Err(failure(&format!("was not acquired: {cause}")));

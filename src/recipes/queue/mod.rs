@@ -13,7 +13,7 @@ use crate::config::each_option;
 use crate::error::{Error, Result};
 use crate::exec::{Calls, Client, NamedKey, Script};
 use crate::host;
-use crate::recipes::reshard::{self, Trip};
+use crate::recipes::reshard::{self, Relocation};
 use crate::resp::Reply;
 use crate::routing::{Place, QUEUE_KEYS};
 use crate::system::{backoff, unique_token, unix_time};
@@ -107,8 +107,8 @@ impl Queue {
         else {
             return Ok(());
         };
-        let trips = self.keys().map(|key| Trip { key: key.to_vec(), from, to: self.place });
-        reshard::bring(&self.client, trips.into(), self.client.deadline())
+        let relocations = self.keys().map(|key| Relocation { key: key.to_vec(), from, to: self.place });
+        reshard::bring(&self.client, relocations.into(), self.client.deadline())
     }
 
     fn run(&self, script: &'static Script, arguments: &[&[u8]]) -> Result<Vec<u8>> {

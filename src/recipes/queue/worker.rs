@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Claim, Found, Job, Queue};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::system::{backoff, jittered, pause};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -39,7 +39,7 @@ pub trait Worker {
 }
 
 /// A handled job whose result the server does not have yet.
-enum Owed {
+enum JobResult {
     Ack(Claim),
     Retry(Claim, Vec<u8>),
 }
@@ -51,13 +51,13 @@ impl Queue {
         let handled = self.work_until_stopped(worker, limits, &mut owed);
         self.is_stopping.set(false);
         // If this fails, the claim expires and the job is delivered again.
-        match (self.pay(&mut owed), handled) {
+        match (self.report_result(&mut owed), handled) {
             (Err(error), Ok(count)) => worker.report(&error).map(|()| count),
             (_, handled) => handled,
         }
     }
 
-    fn work_until_stopped(&self, worker: &dyn Worker, limits: &Limits, owed: &mut Option<Owed>) -> Result<i64> {
+    fn work_until_stopped(&self, worker: &dyn Worker, limits: &Limits, owed: &mut Option<JobResult>) -> Result<i64> {
         let ends = limits.time.map(|time| Instant::now() + time);
         let (mut handled, mut failures) = (0, 0);
         loop {
@@ -73,10 +73,10 @@ impl Queue {
                     let thrown = worker.handle(job)?;
                     (handled, failures) = (handled + 1, 0);
                     *owed = Some(match thrown {
-                        Some(why) => Owed::Retry(claim, why),
-                        None => Owed::Ack(claim),
+                        Some(why) => JobResult::Retry(claim, why),
+                        None => JobResult::Ack(claim),
                     });
-                    if matches!(owed, Some(Owed::Retry(..))) {
+                    if matches!(owed, Some(JobResult::Retry(..))) {
                         worker.report_thrown()?;
                     }
                 }
@@ -95,10 +95,10 @@ impl Queue {
     }
 
     /// Gives a job, or waits one slice for one.
-    fn next_job(&self, owed: &mut Option<Owed>, left: Option<Duration>) -> Result<Option<Job>> {
+    fn next_job(&self, owed: &mut Option<JobResult>, left: Option<Duration>) -> Result<Option<Job>> {
         let found = match owed {
-            Some(Owed::Ack(claim)) => self.claim(Some(claim))?,
-            _ => self.pay(owed).and_then(|()| self.claim(None))?,
+            Some(JobResult::Ack(claim)) => self.claim(Some(claim))?,
+            _ => self.report_result(owed).and_then(|()| self.claim(None))?,
         };
         *owed = None;
         match found {
@@ -107,10 +107,10 @@ impl Queue {
         }
     }
 
-    fn pay(&self, owed: &mut Option<Owed>) -> Result<()> {
+    fn report_result(&self, owed: &mut Option<JobResult>) -> Result<()> {
         match owed {
-            Some(Owed::Ack(claim)) => self.ack(claim)?,
-            Some(Owed::Retry(claim, why)) => self.retry(claim, None, why)?,
+            Some(JobResult::Ack(claim)) => self.ack(claim)?,
+            Some(JobResult::Retry(claim, why)) => self.retry(claim, None, why)?,
             None => true,
         };
         *owed = None;
@@ -120,5 +120,5 @@ impl Queue {
 
 fn is_passing(error: &Error) -> bool {
     // Redis 6 wraps the error of a command in that of its script.
-    error.kind() != Kind::Server || error.message().split([' ', '-']).any(|word| PASSING_ERRORS.contains(&word))
+    error.kind() != ErrorKind::Server || error.message().split([' ', '-']).any(|word| PASSING_ERRORS.contains(&word))
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::entry::{Entry, JOURNAL, PARKED, TICKETS};
+use super::journal::{JOURNAL, JournalEntry, PARKED, TICKETS};
+use super::key_move::{self, KeyMove, Outcome};
 use super::scripts::{LIST, STILL_PARKED};
-use super::transfer::{self, Outcome, Transfer};
 use crate::error::{Error, Result};
 use crate::exec::{Calls, Client};
 use crate::routing::Place;
@@ -91,24 +91,25 @@ fn list<'a>(client: &Client, doors: &'a [Door]) -> Listing<'a> {
 }
 
 /// Settles the `chosen` moves. Shards that answer are dealt with even if another fails.
-pub fn settle_all(client: &Client, chosen: impl Fn(&Entry) -> bool) -> Result<Recovery> {
+pub fn settle_all(client: &Client, chosen: impl Fn(&JournalEntry) -> bool) -> Result<Recovery> {
     let doors = doors(client)?;
     let Listing { entries, mut failures, .. } = list(client, &doors);
-    let known: Vec<Entry> = entries.iter().filter_map(|bytes| Entry::parse(&client.topology, bytes)).collect();
+    let known: Vec<JournalEntry> =
+        entries.iter().filter_map(|bytes| JournalEntry::parse(&client.topology, bytes)).collect();
     let mut recovery = Recovery { foreign: entries.len() - known.len(), ..Recovery::default() };
-    let mut transfers: Vec<Transfer> = known.into_iter().filter(chosen).map(Transfer::settle).collect();
-    for batch in transfers.chunks_mut(BATCH) {
-        transfer::run(client, batch, client.deadline());
+    let mut moves: Vec<KeyMove> = known.into_iter().filter(chosen).map(KeyMove::settle).collect();
+    for batch in moves.chunks_mut(BATCH) {
+        key_move::run(client, batch, client.deadline());
     }
-    for mut transfer in transfers {
-        if matches!(transfer.result, Ok(Outcome::TooLarge(_))) {
-            transfer = Transfer::settle(transfer.entry);
-            transfer::run(client, std::slice::from_mut(&mut transfer), client.deadline());
+    for mut key_move in moves {
+        if matches!(key_move.result, Ok(Outcome::TooLarge(_))) {
+            key_move = KeyMove::settle(key_move.entry);
+            key_move::run(client, std::slice::from_mut(&mut key_move), client.deadline());
         }
-        match transfer.result {
+        match key_move.result {
             Ok(Outcome::Moved) => recovery.completed += 1,
             Ok(Outcome::Restored | Outcome::Exists) => recovery.restored += 1,
-            Ok(Outcome::TooLarge(size)) => failures.push(transfer::too_large(client, &transfer.entry.source.key, size)),
+            Ok(Outcome::TooLarge(size)) => failures.push(key_move::too_large(client, &key_move.entry.source.key, size)),
             Ok(Outcome::Foreign) => recovery.foreign += 1,
             Ok(_) => {}
             Err(error) => failures.push(error),

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{BATCH, ID_KEYS, Trip, carry};
+use super::{BATCH, ID_KEYS, Relocation, carry};
 use crate::error::{Error, Result};
 use crate::exec::{Calls, Client};
-use crate::recipes::rename::transfer::Outcome;
+use crate::recipes::rename::key_move::Outcome;
 use crate::recipes::rename::{HELD, LEAVING, Purpose, settle_all};
 use crate::resp::Reply;
 use crate::routing::placement::Key;
@@ -122,7 +122,7 @@ impl Rebalancer<'_> {
             let words: [&[u8]; 4] = [b"SCAN", &cursor, b"COUNT", b"1000"];
             let page = Calls::default().read(place, &words).run_one(client, client.deadline())?;
             let [next, keys] = Reply(&page).fields();
-            let mut trips = Vec::new();
+            let mut relocations = Vec::new();
             for key in keys.strings() {
                 progress.scanned += 1;
                 let own = key.strip_prefix(OWN_KEYS.as_bytes()).unwrap_or_default();
@@ -131,9 +131,9 @@ impl Rebalancer<'_> {
                 if own.starts_with(HELD) {
                     progress.skipped.add(key);
                 }
-                trips.extend(self.trip(shards, place, key, &mut progress.skipped)?);
+                relocations.extend(self.relocation(shards, place, key, &mut progress.skipped)?);
             }
-            for batch in trips.chunks(BATCH) {
+            for batch in relocations.chunks(BATCH) {
                 met += self.move_batch(batch, progress)?;
             }
             (self.on_progress)(progress)?;
@@ -144,7 +144,7 @@ impl Rebalancer<'_> {
         }
     }
 
-    fn trip(&self, shards: &Shards, from: Place, key: &[u8], skipped: &mut Names) -> Result<Option<Trip>> {
+    fn relocation(&self, shards: &Shards, from: Place, key: &[u8], skipped: &mut Names) -> Result<Option<Relocation>> {
         let queue = queue_of_own_key(key);
         let prefix = self.client.options().prefix.clone();
         let name = queue.unwrap_or(key).strip_prefix(&prefix[..]);
@@ -167,37 +167,37 @@ impl Rebalancer<'_> {
             skipped.add(self.bare(key));
             return Ok(None);
         }
-        Ok(Some(Trip { key: key.to_vec(), from, to }))
+        Ok(Some(Relocation { key: key.to_vec(), from, to }))
     }
 
-    fn move_batch(&self, trips: &[Trip], progress: &mut Progress) -> Result<usize> {
+    fn move_batch(&self, relocations: &[Relocation], progress: &mut Progress) -> Result<usize> {
         let client = self.client;
         let outcomes = if self.is_dry_run {
-            vec![Outcome::Moved; trips.len()]
+            vec![Outcome::Moved; relocations.len()]
         } else {
-            carry(client, trips, &|| client.deadline())?
+            carry(client, relocations, &|| client.deadline())?
         };
         let (mut met, mut doubles) = (0, Vec::new());
-        for (trip, outcome) in trips.iter().zip(outcomes) {
+        for (relocation, outcome) in relocations.iter().zip(outcomes) {
             match outcome {
                 Outcome::Moved => {
                     met += 1;
                     progress.moved += 1;
-                    *progress.by_route.entry((trip.from, trip.to)).or_default() += 1;
+                    *progress.by_route.entry((relocation.from, relocation.to)).or_default() += 1;
                 }
-                Outcome::Exists | Outcome::Parked(_) => doubles.push(trip.clone()),
-                Outcome::TooLarge(_) => progress.skipped.add(self.bare(&trip.key)),
+                Outcome::Exists | Outcome::Parked(_) => doubles.push(relocation.clone()),
+                Outcome::TooLarge(_) => progress.skipped.add(self.bare(&relocation.key)),
                 _ => met += 1,
             }
         }
         // The key on the new shard may be the very one that another client has just moved.
         let mut calls = Calls::default();
-        for trip in &doubles {
-            calls.read(trip.from, &[b"EXISTS", &trip.key]);
+        for relocation in &doubles {
+            calls.read(relocation.from, &[b"EXISTS", &relocation.key]);
         }
-        for (trip, result) in doubles.iter().zip(calls.run(client, client.deadline()).iter()) {
-            if client.checked(trip.from, result)?.int() != Some(0) {
-                progress.conflicts.add(self.bare(&trip.key));
+        for (relocation, result) in doubles.iter().zip(calls.run(client, client.deadline()).iter()) {
+            if client.checked(relocation.from, result)?.int() != Some(0) {
+                progress.conflicts.add(self.bare(&relocation.key));
             }
         }
         Ok(met)

@@ -36,7 +36,7 @@ pub struct End {
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct JournalEntry {
     pub bytes: Vec<u8>,
     pub id: Vec<u8>,
     pub purpose: Purpose,
@@ -50,7 +50,7 @@ pub struct Entry {
     pub deadline: i64,
 }
 
-impl Entry {
+impl JournalEntry {
     pub fn new(client: &Client, purpose: Purpose, source: End, target: End, deadline: Instant) -> Result<Self> {
         let (id, started) = (unique_token()?.into_bytes(), millis(unix_time()));
         let deadline = started.saturating_add(millis(deadline.saturating_duration_since(Instant::now())));

@@ -7,9 +7,9 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::entry::{Entry, JOURNAL, PARKED, Purpose, TICKETS};
+use super::journal::{JOURNAL, JournalEntry, PARKED, Purpose, TICKETS};
 use super::scripts::{FETCH, FINISH, LAND, OPEN, PUT_BACK, RETIRE, TAKE};
-use crate::error::{Error, Kind, Result, quoted};
+use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::exec::{Calls, Client};
 use crate::host;
 use crate::resp::Reply;
@@ -41,13 +41,13 @@ pub enum Outcome {
 }
 
 /// A value on its way through the client.
-pub struct Cargo {
+pub struct Dump {
     pub dump: Vec<u8>,
     ttl: Option<i64>,
     read_at: Instant,
 }
 
-impl Cargo {
+impl Dump {
     pub fn new(ttl: Reply<'_>, dump: Reply<'_>) -> Self {
         let dump = dump.bytes().unwrap_or_default().to_vec();
         Self { dump, ttl: ttl.int().filter(|&ttl| ttl >= 0), read_at: Instant::now() }
@@ -63,7 +63,7 @@ enum Stage {
     Open,
     Take,
     Fetch,
-    Land(Cargo),
+    Land(Dump),
     /// Revokes the ticket unless it is done.
     Decide,
     Finish,
@@ -74,21 +74,21 @@ enum Stage {
     Over,
 }
 
-pub struct Transfer {
-    pub entry: Entry,
+pub struct KeyMove {
+    pub entry: JournalEntry,
     stage: Stage,
     pub result: Result<Outcome>,
     /// Overdue moves of other clients that this one came across.
-    pub abandoned: Vec<Entry>,
+    pub abandoned: Vec<JournalEntry>,
 }
 
-impl Transfer {
-    pub fn start(entry: Entry) -> Self {
+impl KeyMove {
+    pub fn start(entry: JournalEntry) -> Self {
         Self { entry, stage: Stage::Open, result: Ok(Outcome::Gone), abandoned: Vec::new() }
     }
 
     /// Ends another client's move: a key that is changing shards goes on, and an unfinished rename is undone.
-    pub fn settle(entry: Entry) -> Self {
+    pub fn settle(entry: JournalEntry) -> Self {
         let stage = if entry.purpose == Purpose::Reshard { Stage::Fetch } else { Stage::Decide };
         Self { stage, ..Self::start(entry) }
     }
@@ -106,8 +106,8 @@ impl Transfer {
             let keys: [&[u8]; 2] = [&target.key, &topology.own_key(target.place, &[TICKETS])];
             match &self.stage {
                 Stage::Open => calls.script(target.place, &OPEN, &keys, &[&entry.id, &entry.bytes, nx, sample]),
-                Stage::Land(cargo) => {
-                    calls.script(target.place, &LAND, &keys, &[&entry.id, nx, cargo.ttl().as_bytes(), &cargo.dump])
+                Stage::Land(dump) => {
+                    calls.script(target.place, &LAND, &keys, &[&entry.id, nx, dump.ttl().as_bytes(), &dump.dump])
                 }
                 Stage::Decide => calls.script(target.place, &RETIRE, &keys, &[&entry.id, b"d"]),
                 _ => calls.script(target.place, &RETIRE, &keys, &[&entry.id]),
@@ -131,18 +131,18 @@ impl Transfer {
     fn hear(&mut self, client: &Client, reply: Reply<'_>) -> Result<Stage> {
         let [word, first, second, third] = reply.fields();
         let topology = &client.topology;
-        let mut note = |pairs: Reply<'_>, parse: fn(&_, &[u8]) -> Option<Entry>| {
+        let mut note = |pairs: Reply<'_>, parse: fn(&_, &[u8]) -> Option<JournalEntry>| {
             let entries = pairs.strings().skip(1).step_by(2).filter_map(|bytes| parse(topology, bytes));
-            self.abandoned.extend(entries.filter(Entry::is_overdue));
+            self.abandoned.extend(entries.filter(JournalEntry::is_overdue));
         };
         let (outcome, next) = match (&self.stage, word.bytes().unwrap_or_default()) {
             (Stage::Open, b"open") => {
-                note(first, Entry::from_ticket);
+                note(first, JournalEntry::from_ticket);
                 (None, Stage::Take)
             }
             (Stage::Take | Stage::Fetch, b"value") => {
-                note(third, Entry::parse);
-                (None, Stage::Land(Cargo::new(first, second)))
+                note(third, JournalEntry::parse);
+                (None, Stage::Land(Dump::new(first, second)))
             }
             (Stage::Open, b"exists") => (Some(Outcome::Exists), Stage::Over),
             (Stage::Take, b"missing") => (Some(Outcome::Missing), Stage::Retire),
@@ -163,7 +163,7 @@ impl Transfer {
                 (None, if retires { Stage::Retire } else { Stage::Over })
             }
             (Stage::Retire, _) => (None, Stage::Over),
-            _ => return Err(Error::new(Kind::OutcomeUnknown, "unexpected reply to a step of the move")),
+            _ => return Err(Error::new(ErrorKind::OutcomeUnknown, "unexpected reply to a step of the move")),
         };
         if let Some(outcome) = outcome {
             self.result = Ok(outcome);
@@ -184,7 +184,7 @@ impl Transfer {
 
     fn fail(&mut self, error: Error) -> Stage {
         // Only its own client lands a rename, so that client knows when the value cannot have landed.
-        let was_sent = !matches!(error.kind(), Kind::Connection | Kind::PoolExhausted);
+        let was_sent = !matches!(error.kind(), ErrorKind::Connection | ErrorKind::PoolExhausted);
         let may_land = self.entry.purpose == Purpose::Reshard || (was_sent && matches!(self.stage, Stage::Land(_)));
         let (error, next) = match self.stage {
             Stage::Open => (known(&error, "both keys are as they were"), Stage::Over),
@@ -195,7 +195,7 @@ impl Transfer {
             Stage::Decide | Stage::PutBack { .. } => {
                 let cause = self.result.as_ref().err().unwrap_or(&error);
                 let message = format!("{cause}; the move is unsettled until a later move or recoverMoves() reaches it");
-                (error.reworded(Kind::OutcomeUnknown, message), Stage::Over)
+                (error.reworded(ErrorKind::OutcomeUnknown, message), Stage::Over)
             }
             // The result stands, and a later move or `recoverMoves()` tidies up.
             Stage::Finish | Stage::Retire | Stage::Over => return Stage::Over,
@@ -207,7 +207,7 @@ impl Transfer {
 
 /// The error of a move whose outcome has become known.
 pub fn known(error: &Error, remark: &str) -> Error {
-    let kind = if error.kind() == Kind::OutcomeUnknown { Kind::Connection } else { error.kind() };
+    let kind = if error.kind() == ErrorKind::OutcomeUnknown { ErrorKind::Connection } else { error.kind() };
     error.reworded(kind, format!("{}; {remark}", error.message().trim_end_matches(crate::transport::MAY_BE_APPLIED)))
 }
 
@@ -225,25 +225,25 @@ pub fn too_large(client: &Client, key: &[u8], size: i64) -> Error {
     Error::refused(format!("{} has {size} bytes, too large to move under {limit}; nothing was changed", quoted(key)))
 }
 
-/// Takes every transfer to its end. They share the limit on bytes evenly.
-pub fn run(client: &Client, transfers: &mut [Transfer], deadline: Instant) {
-    let most_bytes = (most_bytes(client) / transfers.len().max(1)).to_string();
+/// Takes every key_move to its end. They share the limit on bytes evenly.
+pub fn run(client: &Client, moves: &mut [KeyMove], deadline: Instant) {
+    let most_bytes = (most_bytes(client) / moves.len().max(1)).to_string();
     let overtime = deadline + OVERTIME.min(client.options().read_timeout);
     loop {
-        let carries = transfers.iter().any(Transfer::is_carrying);
+        let carries = moves.iter().any(KeyMove::is_carrying);
         let is_due =
-            |transfer: &&mut Transfer| !matches!(transfer.stage, Stage::Over) && transfer.is_carrying() == carries;
-        let mut due: Vec<&mut Transfer> = transfers.iter_mut().filter(is_due).collect();
+            |key_move: &&mut KeyMove| !matches!(key_move.stage, Stage::Over) && key_move.is_carrying() == carries;
+        let mut due: Vec<&mut KeyMove> = moves.iter_mut().filter(is_due).collect();
         if due.is_empty() {
             return;
         }
         let mut calls = Calls::default();
         let places: Vec<Place> =
-            due.iter().map(|transfer| transfer.ask(client, most_bytes.as_bytes(), &mut calls)).collect();
+            due.iter().map(|key_move| key_move.ask(client, most_bytes.as_bytes(), &mut calls)).collect();
         let replies = calls.run(client, if carries { deadline } else { overtime });
-        for ((transfer, place), result) in due.iter_mut().zip(places).zip(replies.iter()) {
-            let next = client.checked(place, result).and_then(|reply| transfer.hear(client, reply));
-            transfer.stage = next.unwrap_or_else(|error| transfer.fail(error));
+        for ((key_move, place), result) in due.iter_mut().zip(places).zip(replies.iter()) {
+            let next = client.checked(place, result).and_then(|reply| key_move.hear(client, reply));
+            key_move.stage = next.unwrap_or_else(|error| key_move.fail(error));
         }
     }
 }
