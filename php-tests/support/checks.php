@@ -76,12 +76,17 @@ function throws(string $class, string $part, callable $work): Throwable
     throw new AssertionError("expected $class, got " . shown($result));
 }
 
-/** The upper limit is given extra room, for busy machines and for valgrind. */
+/**
+ * The upper limit is given room for busy machines, but too little for a doubled wait to pass. Time that this
+ * process spent waiting for a core does not count against it.
+ */
 function takes(float $least, float $most, callable $work): mixed
 {
-    $start = hrtime(true);
+    $queued = fn () => (int) (explode(' ', (string) @file_get_contents('/proc/self/schedstat'))[1] ?? 0) / 1e9;
+    [$start, $queuedBefore] = [hrtime(true), $queued()];
     $result = $work();
-    between($least, ($most + 0.5) * slowdown(), (hrtime(true) - $start) / 1e9, 'seconds:');
+    $room = ($least > 0 ? min(0.5, 0.8 * $most) : 0.5) + $queued() - $queuedBefore;
+    between($least, ($most + $room) * slowdown(), (hrtime(true) - $start) / 1e9, 'seconds:');
     return $result;
 }
 
