@@ -81,6 +81,11 @@ scenarios([
         throws(ValueError::class, 'unknown option "XN"', fn () => $redis->set('a', 1, ['XN']));
         throws(ArgumentCountError::class, 'at least 2', fn () => $redis->set('a'));
     },
+    'a null option is an absent one' => function () use ($redis) {
+        $redis->rPush('ids', 3, 1, 2);
+        same(['1', '2', '3'], $redis->sort('ids', ['by' => null, 'get' => null, 'limit' => null, 'store' => null]));
+        same([true, -1], [$redis->set('ids', 'x', ['EX' => null, 'IFEQ' => null]), $redis->ttl('ids')]);
+    },
     'a subclass can override and add' => function () use ($servers) {
         $redis = new class (addresses($servers)) extends RedisShard {
             public array $read = [];

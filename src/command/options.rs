@@ -68,10 +68,11 @@ impl Opt {
     }
 }
 
-/// The value given for `name`, in any case. A bare word gives itself, which is true.
+/// The value given for `name`, in any case. A bare word gives itself, which is true. A null option is an absent one.
 pub fn find<'v, 'a>(options: &'v Value<'a>, name: &str) -> Option<&'v Value<'a>> {
-    let is_named =
-        |(key, value): &&(Value<'_>, Value<'_>)| if let Value::Int(_) = key { value } else { key }.is_word(name);
+    let is_named = |(key, value): &&(Value<'_>, Value<'_>)| {
+        !value.is_null() && if let Value::Int(_) = key { value } else { key }.is_word(name)
+    };
     options.entries().iter().rfind(is_named).map(|(_, value)| value)
 }
 
@@ -119,7 +120,7 @@ impl Encoder<'_> {
             Form::Key { prefixed: true } => self.word(option.name).key(&value.binary()?),
             Form::Key { prefixed: false } => self.word(option.name).unprefixed_key(&value.binary()?),
             Form::Patterns if matches!(value, Value::Array(_)) => {
-                return items.try_for_each(|item| self.option(option, item));
+                return items.filter(|item| !item.is_null()).try_for_each(|item| self.option(option, item));
             }
             Form::Patterns => {
                 if value.bytes().contains(&b'*') {
