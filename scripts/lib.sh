@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-BUILD_PACKAGES=(php-cli php-dev libclang-dev clang)
+BUILD_PACKAGES=(php-cli php-dev libclang-dev clang libssl-dev pkg-config)
 LIBRARY=$PWD/target/release/libredis_shard.so
 
 die() {

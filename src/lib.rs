@@ -4,7 +4,7 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `error`, `value`, `memo`, `system`, `host` | Errors, converted arguments, per-process caches, time, the host's hooks |
+//! | `error`, `value`, `memo`, `system`, `runtime` | Errors, converted arguments, per-process caches, time, what PHP provides |
 //! | `resp` | Encodes commands; finds and walks replies |
 //! | `config` | Addresses and options |
 //! | `transport` | Sockets, TLS, the pool and the poll loop: all I/O |
@@ -22,13 +22,13 @@ pub mod config;
 pub mod error;
 pub mod exec;
 pub mod handle;
-pub mod host;
 mod memo;
 #[cfg(feature = "php")]
 mod php;
 pub mod recipes;
 pub mod resp;
 pub mod routing;
+pub mod runtime;
 pub mod system;
 pub mod transport;
 pub mod value;

@@ -51,8 +51,13 @@ impl<'a> Value<'a> {
         self.entries().iter().map(|(_, item)| item)
     }
 
+    /// A null entry is an absent one.
     pub fn get(&self, name: &str) -> Option<&Value<'a>> {
-        self.entries().iter().find(|(key, _)| key.bytes() == name.as_bytes()).map(|(_, item)| item)
+        self.entries()
+            .iter()
+            .find(|(key, _)| key.bytes() == name.as_bytes())
+            .map(|(_, item)| item)
+            .filter(|item| !item.is_null())
     }
 
     pub fn is_word(&self, word: &str) -> bool {

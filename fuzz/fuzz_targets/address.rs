@@ -9,7 +9,7 @@ const PASSWORD: &str = "Zq8Xw3Kj";
 
 fn shown(entry: Value<'_>) -> String {
     match parse_addresses(&Value::list([entry]), &Defaults::default(), "shard") {
-        Ok(addresses) => addresses[0].name.clone(),
+        Ok(addresses) => addresses[0].label.clone(),
         Err(error) => error.to_string(),
     }
 }

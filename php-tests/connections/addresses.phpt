@@ -20,7 +20,8 @@ scenarios([
             ["tcp://127.0.0.1:$port\n", 0], ["unix://$server->socketPath?db=5", 5], [$server->socketPath, 0],
             [['127.0.0.1', $port, 0.5], 0], [['127.0.0.1', "$port", '0'], 0],
             [['host' => '127.0.0.1', 'port' => " $port", 'db' => '6', 'auth' => ['app', 's3cret']], 6],
-            ["redis://:@127.0.0.1:$port/7", 7],
+            ["redis://:@127.0.0.1:$port/7", 7], ["valkey://127.0.0.1:$port?database=8", 8],
+            [['host' => '127.0.0.1', 'port' => $port, 'sentinels' => null, 'db' => null, 'tls' => null], 0],
         ];
         foreach ($forms as $index => [$address, $db]) {
             $redis = new RedisShard([$address], ['auth' => 'p@ss w', 'read_timeout' => '5', 'persistent' => 'false']);
@@ -44,10 +45,40 @@ scenarios([
             'unknown option "timeuot"' => [['a'], ['timeuot' => 1]], 'wrap it' => [['host' => 'a'], []],
             'option read_timeout' => [['a'], ['read_timeout' => '5s']], 'one of' => [['a'], ['errors' => 'loud']],
             'more than 4096' => [array_fill(0, 5000, 'a'), []], 'longer than' => [[str_repeat('a', 1 << 20)], []],
+            'mean connect_timeout or read_timeout?' => [['a'], ['timeout' => 1]],
+            'mean auth?' => [['a'], ['password' => 'x']], 'db in the address' => [['a'], ['database' => 1]],
+            'mean db?' => [[['host' => 'a', 'database' => 1]], []], 'mean prefix?' => [['a'], ['Prefx' => 'x']],
+            'mean SNI_enabled?' => [['a'], ['tls' => ['sni_enabled' => true]]],
+            "'auth' => \$password" => [[['a', 6379, 0.1, 'secret']], []],
+            'use RedisShard::cluster()' => [[['cluster' => ['a']]], []],
             'unequal weights' => [['a', ['host' => 'b', 'weight' => 2]], []],
         ];
         foreach ($mistakes as $cause => $arguments) {
             throws(ValueError::class, $cause, fn () => new RedisShard(...$arguments));
+        }
+    },
+    'what works but is probably a mistake is logged once, with its remedy' => function () {
+        $mistakes = [
+            'new RedisShard(["a"], ["tls" => ["verify_peer" => true]])' => 'rediss://',
+            'new RedLock(["a"], options: ["tls" => []])' => 'rediss://',
+            'RedisShard::cluster(["a"], ["tls" => []])' => 'rediss://',
+            'new RedisShard(["a:6379:0", "a:6379:1", "b$n"], ["distribution" => "ketama"])' => "'name' =>",
+            'new RedisShard(["a", ["host" => "b$n", "weight" => 9999]], ["distribution" => "predis"])' => 'weight',
+        ];
+        foreach ($mistakes as $code => $remedy) {
+            $lines = loggedBy("foreach ([1, 2] as \$n) { $code; }");
+            same(1, count($lines), $code);
+            contains($remedy, $lines[0]);
+        }
+        same([], loggedBy('new RedisShard(["rediss://a", "b:1:0", "b:1:1"], ["tls" => []]);'));
+    },
+    'a name stands for its shard on a ring' => function () {
+        foreach (['ketama', 'predis', 'redis-array-consistent'] as $distribution) {
+            $places = fn (array $list) => array_map(
+                (new RedisShard($list, ['distribution' => $distribution]))->shardOf(...),
+                range(1, 200)
+            );
+            same($places(['a:1', 'b:1']), $places(['a:1', ['host' => 'other', 'name' => 'b:1']]), $distribution);
         }
     },
     'no password shows in a message, a trace or a dump' => function () use ($port) {
@@ -61,7 +92,8 @@ scenarios([
             fn () => RedisShard::cluster(['redis://:hunter2@a/1']),
             fn () => new RedLock(['redis://:hunter2@a', 'a']), fn () => new RedLock(['a'], ['auth' => 'hunter2']),
             fn () => new RedisShard(['/x.sock?auth=hunter2']), fn () => $redis->auth(credentials: 'hunter2'),
-            fn () => $redis->reinit(['redis://:hunter2@']),
+            fn () => $redis->reinit(['redis://:hunter2@']), fn () => new RedisShard(['user:hunter2']),
+            fn () => new RedLock([['a', 6379, 0.1, 'hunter2']]),
         ];
         foreach ($attempts as $index => $attempt) {
             try {

@@ -11,28 +11,51 @@ final class Certificates
     public readonly string $certificate;
     public readonly string $key;
 
-    public function __construct(string $names = 'IP:127.0.0.1,DNS:localhost')
-    {
+    /**
+     * Made as the usual guides do, by a request that `openssl x509 -req` signs. With no `$names` that gives a
+     * version 1 certificate, which has only its common name.
+     */
+    public function __construct(
+        ?string $names = 'IP:127.0.0.1,DNS:localhost',
+        string $commonName = 'test',
+        string $keyType = 'P-256',
+        bool $isSelfSigned = false,
+    ) {
         $stem = Scratch::directory() . '/' . uniqid('tls');
         [$this->authority, $this->certificate, $this->key] = ["$stem-ca.pem", "$stem.pem", "$stem.key"];
-        $request = ['openssl', 'req', '-x509', '-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes'];
-        (new Process([...$request, '-subj', "/CN=" . uniqid(), '-keyout', "$stem-ca.key", '-out', $this->authority]))
-            ->finish();
-        (new Process([
-            ...$request, '-subj', '/CN=test', '-keyout', $this->key, '-out', $this->certificate,
-            '-CA', $this->authority, '-CAkey', "$stem-ca.key",
-            '-addext', "subjectAltName=$names", '-addext', 'basicConstraints=critical,CA:FALSE',
-        ]))->finish();
+        $key = fn (string $type) => ['-nodes', '-newkey', ...($type === 'RSA'
+            ? ['rsa:2048'] : ['ec', '-pkeyopt', "ec_paramgen_curve:$type"])];
+        $ofAuthority = ['-subj', '/CN=' . uniqid(), '-keyout', "$stem-ca.key", '-out', $this->authority];
+        self::openssl('req', '-x509', ...$key('P-256'), ...$ofAuthority);
+        $ofRequest = ['-subj', "/CN=$commonName", '-keyout', $this->key, '-out', "$stem.csr"];
+        self::openssl('req', ...$key($keyType), ...$ofRequest);
+        file_put_contents("$stem.ext", "subjectAltName=$names");
+        self::openssl(
+            ...['x509', '-req', '-in', "$stem.csr", '-out', $this->certificate],
+            ...($isSelfSigned ? ['-key', $this->key] : ['-CA', $this->authority, '-CAkey', "$stem-ca.key"]),
+            ...($names ? ['-extfile', "$stem.ext"] : [])
+        );
+    }
+
+    public static function openssl(string ...$arguments): string
+    {
+        return (new Process(['openssl', ...$arguments]))->finish();
+    }
+
+    /** What makes a server use them. */
+    public function arguments(string $clientCertificates = 'no'): array
+    {
+        return [
+            '--tls-cert-file', $this->certificate, '--tls-key-file', $this->key,
+            '--tls-ca-cert-file', $this->authority, '--tls-auth-clients', $clientCertificates,
+        ];
     }
 
     /** A server that also speaks TLS, and its address for that. */
     public function server(string $clientCertificates = 'no', string ...$arguments): array
     {
         $port = Scratch::port();
-        $server = new Server([
-            '--tls-port', $port, '--tls-cert-file', $this->certificate, '--tls-key-file', $this->key,
-            '--tls-ca-cert-file', $this->authority, '--tls-auth-clients', $clientCertificates, ...$arguments,
-        ]);
+        $server = new Server(['--tls-port', $port, ...$this->arguments($clientCertificates), ...$arguments]);
         return [$server, "rediss://127.0.0.1:$port"];
     }
 }

@@ -2,6 +2,8 @@
 
 declare(strict_types=1);
 
+use Support\Process;
+use Support\Scratch;
 use Support\Server;
 
 function slowdown(): float
@@ -54,6 +56,14 @@ function noticesOf(callable $work): array
         restore_error_handler();
     }
     return $notices;
+}
+
+/** The lines that PHP code, run in a process of its own, writes to the error log. */
+function loggedBy(string $code, array $variables = []): array
+{
+    $log = tempnam(Scratch::directory(), 'errors');
+    same('', Process::php($code, $variables, ['error_log' => $log])->finish());
+    return file($log, FILE_IGNORE_NEW_LINES);
 }
 
 /** For SKIPIF. Only the matrix's other PHP builds may lack an extension: anywhere else the test runs and fails. */

@@ -7,6 +7,7 @@ use RedisShard\ConnectionException;
 use Support\Certificates;
 use Support\Differential;
 use Support\Process;
+use Support\Scratch;
 
 require __DIR__ . '/../support/bootstrap.php';
 
@@ -25,7 +26,7 @@ scenarios([
     'a failure names its cause' => function () use ($trusting, $server, $address, $ping) {
         throws(
             ConnectionException::class,
-            'UnknownIssuer',
+            'not trusted',
             $ping($address, ['cafile' => (new Certificates())->authority])
         );
         throws(ConnectionException::class, 'TLS', $ping($address, []));
@@ -50,6 +51,70 @@ scenarios([
         throws(ConnectionException::class, '127.0.0.1', $ping($address, $trusting));
         $tls = $trusting + ['local_cert' => $certificates->certificate, 'local_pk' => $certificates->key];
         same('r', (new RedLock([$address], options: ['tls' => $tls, 'timeout' => 9]))->lock('r', 60_000)['resource']);
+    },
+    'the certificates that people make, on both ends' => function () use ($ping) {
+        $forms = [
+            [null, '127.0.0.1', 'RSA'], [null, '127.0.0.1', 'P-521'], ['IP:127.0.0.1', 'x', 'P-384'],
+            ['DNS:other.test', '127.0.0.1', 'P-256'],
+        ];
+        foreach ($forms as $form) {
+            [$server, $address] = ($made = new Certificates(...$form))->server('yes');
+            $own = ['local_cert' => $made->certificate, 'local_pk' => $made->key];
+            same(true, $ping($address, $own + ['cafile' => $made->authority])());
+            same(true, $ping($address, $own + ['verify_peer' => false, 'verify_peer_name' => false])());
+        }
+    },
+    "each option accepts and refuses what PHP's own streams do" => function () use ($certificates, $trusting, $ping) {
+        [$signed, $address] = $certificates->server('no', '--tls-protocols', 'TLSv1.2');
+        [$self, $selfSigned] = (new Certificates(isSelfSigned: true))->server();
+        [$wild, $wildcard] = ($starred = new Certificates('DNS:*.cache.test'))->server();
+        mkdir($directory = Scratch::directory() . '/authorities');
+        copy($certificates->authority, "$directory/ca.pem");
+        Certificates::openssl('rehash', $directory);
+        $digest = fn (string $kind) => openssl_x509_fingerprint("file://$certificates->certificate", $kind);
+        $cases = [
+            [true, $address, ['capath' => $directory]], [false, $selfSigned, ['capath' => $directory]],
+            [true, $selfSigned, ['allow_self_signed' => true]], [false, $address, ['allow_self_signed' => true]],
+            [false, $selfSigned, ['allow_self_signed' => true, 'peer_name' => 'other.test']],
+            [true, $address, $trusting + ['peer_name' => 'other.test', 'verify_peer_name' => false]],
+            [false, $address, ['verify_peer' => false, 'verify_peer_name' => true, 'peer_name' => 'other.test']],
+            [true, $wildcard, ['cafile' => $starred->authority, 'peer_name' => 'a.cache.test']],
+            [false, $wildcard, ['cafile' => $starred->authority, 'peer_name' => 'a.b.cache.test']],
+            [true, $address, $trusting + ['SNI_enabled' => false, 'disable_compression' => true, 'verify_depth' => 1]],
+            [true, $address, $trusting + ['peer_fingerprint' => $digest('sha1')]],
+            [true, $address, $trusting + ['peer_fingerprint' => ['sha256' => $digest('sha256')]]],
+            [false, $address, $trusting + ['peer_fingerprint' => md5('other')]],
+            [true, $address, $trusting + ['crypto_method' => STREAM_CRYPTO_METHOD_TLSv1_2_CLIENT]],
+            [false, $address, $trusting + ['crypto_method' => STREAM_CRYPTO_METHOD_TLSv1_3_CLIENT]],
+            [false, $address, $trusting + ['min_proto_version' => STREAM_CRYPTO_PROTO_TLSv1_3]],
+            [true, $address, $trusting + ['ciphers' => 'ECDHE-ECDSA-AES128-GCM-SHA256', 'security_level' => 2]],
+            [false, $address, $trusting + ['ciphers' => 'ECDHE-RSA-AES128-GCM-SHA256']],
+        ];
+        foreach ($cases as [$isAccepted, $target, $tls]) {
+            $context = stream_context_create(['ssl' => $tls]);
+            $byPhp = (bool) @stream_socket_client(str_replace('rediss', 'tls', $target), context: $context);
+            try {
+                $byUs = $ping($target, $tls)();
+            } catch (ConnectionException) {
+                $byUs = false;
+            }
+            same([$isAccepted, $isAccepted], [$byPhp, $byUs], shown($tls));
+        }
+        $code = 'echo (new RedisShard([$address]))->ping("trusted");';
+        foreach (['openssl.cafile' => $certificates->authority, 'openssl.capath' => $directory] as $name => $path) {
+            same('trusted', Process::php($code, compact('address'), [$name => $path])->finish(), $name);
+        }
+    },
+    'a key with a passphrase; a server that caches no sessions' => function () use ($certificates, $trusting, $ping) {
+        [$server, $address] = $certificates->server('yes', '--tls-session-caching', 'no');
+        $key = Scratch::directory() . '/locked.key';
+        Certificates::openssl('pkey', '-in', $certificates->key, '-aes256', '-passout', 'pass:hunter2', '-out', $key);
+        $tls = $trusting + ['local_cert' => $certificates->certificate, 'local_pk' => $key];
+        same(array_fill(0, 20, true), array_map($ping($address, $tls + ['passphrase' => 'hunter2']), range(1, 20)));
+        foreach ([[], ['passphrase' => 'hunter3']] as $wrong) {
+            $error = throws(ConnectionException::class, 'passphrase', $ping($address, $tls + $wrong));
+            same(false, str_contains($error->getMessage(), 'hunter'));
+        }
     },
     'an idle socket is reused, but not under other settings' => function () use ($trusting, $address) {
         $id = fn (array $tls) => (new RedisShard([$address], ['tls' => $tls, 'persistent' => true]))->client('ID');

@@ -1,26 +1,41 @@
-//! The one parser of addresses, for every class.
+//! Lists of addresses, each a string, a tuple or a map. Every class takes the same forms.
 
-use std::net::Ipv6Addr;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use redis::{ConnectionAddr, IntoConnectionInfo};
-
-use super::{Credentials, Host, Server, TlsOptions, each_option};
+use super::address_text::{AddressText, parse_db, redacted};
+use super::{Credentials, OptionMap, Server, TlsOptions};
 use crate::error::{Error, Result, quoted};
+use crate::runtime;
 use crate::value::Value;
 
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
 const MOST_ADDRESSES: usize = 4096;
-const LONGEST_ADDRESS: usize = 4096;
-const LONGEST_SOCKET_PATH: usize = 107;
 
 /// What an address takes from the object's options where it says nothing itself.
 #[derive(Clone, Default)]
 pub struct Defaults {
     pub credentials: Option<Credentials>,
     pub tls: Option<Arc<TlsOptions>>,
+}
+
+impl Defaults {
+    pub(super) fn read(given: &mut OptionMap<'_>) -> Result<Self> {
+        let credentials = given.get("auth", Credentials::parse)?.flatten();
+        Ok(Self { credentials, tls: given.get("tls", TlsOptions::parse)?.map(Arc::new) })
+    }
+
+    pub fn warn_of_unused_tls<'a>(&self, addresses: impl IntoIterator<Item = &'a Address>) {
+        static ONCE: Once = Once::new();
+        if self.tls.is_some() && !addresses.into_iter().any(Address::uses_tls) {
+            runtime::warn_once(&ONCE, || {
+                "the option tls is set, but no address uses TLS, so everything is sent in plain text, passwords too; \
+                 write the addresses as rediss://host:port or tls://host:port"
+                    .to_owned()
+            });
+        }
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -44,7 +59,9 @@ pub struct Address {
     pub weight: u32,
     pub connect_timeout: Option<Duration>,
     /// For messages and `info()`: a plain address as it was given, else `host:port[:db]`.
-    pub name: String,
+    pub label: String,
+    /// The option `name`, which stands for the shard on a ring.
+    pub ring_name: Option<String>,
 }
 
 impl Address {
@@ -67,17 +84,25 @@ impl Address {
         }
     }
 
-    pub fn is_same_database(&self, other: &Self) -> bool {
-        self.db == other.db && self.is_same_server(other)
+    fn uses_tls(&self) -> bool {
+        match &self.source {
+            Source::Fixed(server) => server.tls.is_some(),
+            Source::Sentinel(sentinel) => sentinel.tls.is_some(),
+        }
     }
 }
 
 /// `noun` is what messages call an entry, such as "shard".
 pub fn parse_addresses(list: &Value<'_>, defaults: &Defaults, noun: &str) -> Result<Vec<Address>> {
-    parse_list(list, defaults, noun, REDIS_PORT)
+    each_address(list, noun, |entry| parse_address(entry, defaults))
 }
 
-fn parse_list(list: &Value<'_>, defaults: &Defaults, noun: &str, default_port: u16) -> Result<Vec<Address>> {
+pub(super) fn parse_address(entry: &Value<'_>, defaults: &Defaults) -> Result<Address> {
+    Draft::parse(entry)?.finish(defaults, REDIS_PORT)
+}
+
+/// Checks the list itself, and names the entry that `parse` fails on.
+pub(super) fn each_address<T>(list: &Value<'_>, noun: &str, parse: impl Fn(&Value<'_>) -> Result<T>) -> Result<Vec<T>> {
     match list.entries().len() {
         0 => return Err(Error::value(format!("the {noun} list is empty: give an array of at least one address"))),
         1..=MOST_ADDRESSES => {}
@@ -86,55 +111,30 @@ fn parse_list(list: &Value<'_>, defaults: &Defaults, noun: &str, default_port: u
     if ["host", "sentinels"].iter().any(|field| list.get(field).is_some()) {
         return Err(Error::value(format!("the {noun} list is a single address: wrap it in another array")));
     }
-    let parse = |(position, entry): (usize, &Value<'_>)| {
-        Draft::parse(entry).and_then(|draft| draft.finish(defaults, default_port)).map_err(|error| {
-            match entry.get("host").or(entry.items().next()).unwrap_or(entry).trimmed() {
-                Ok(text) if entry.get("host").is_some() || !is_map(entry) => {
-                    error.about(format_args!("{noun} {position} ({})", quoted(redacted(text).as_bytes())))
-                }
-                _ => error.about(format_args!("{noun} {position}")),
-            }
-        })
+    let subject = |position: usize, entry: &Value<'_>| {
+        let host = if is_map(entry) { entry.get("host") } else { entry.items().next().or(Some(entry)) };
+        match host.map(Value::trimmed) {
+            Some(Ok(text)) => format!("{noun} {position} ({})", quoted(redacted(text).as_bytes())),
+            _ => format!("{noun} {position}"),
+        }
     };
-    list.items().enumerate().map(parse).collect()
+    let entries = list.items().enumerate();
+    entries.map(|(position, entry)| parse(entry).map_err(|error| error.about(subject(position, entry)))).collect()
 }
 
 fn is_map(entry: &Value<'_>) -> bool {
     entry.entries().iter().any(|(key, _)| !matches!(key, Value::Int(_)))
 }
 
-/// An address that did not parse, less every part where a password could stand.
-fn redacted(text: &str) -> String {
-    let (scheme, rest) = match text.split_once("://") {
-        Some((scheme, rest)) if scheme.bytes().all(|byte| byte.is_ascii_alphabetic()) => (format!("{scheme}://"), rest),
-        _ => (String::new(), text),
-    };
-    let (login, rest) = match rest.rsplit_once('@') {
-        Some((login, _)) if login.contains(['?', ',']) => return format!("{scheme}***"),
-        Some((_, rest)) => ("***@", rest),
-        None => ("", rest),
-    };
-    let rest = rest.split(['?', '#', ',', ';', ' ']).next().unwrap_or_default();
-    // In a URL without "@", what follows the first colon may be a password whose host was forgotten.
-    let shown = if scheme.is_empty() || !login.is_empty() { 2 } else { 1 };
-    let fields = rest.split(':').enumerate().map(|(position, field)| {
-        let is_number = field.len() <= 5 && field.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
-        if position < shown || is_number { field } else { "***" }
-    });
-    format!("{scheme}{login}{}", fields.collect::<Vec<_>>().join(":"))
-}
-
+/// An entry, before the object's defaults are filled in.
 #[derive(Default)]
 struct Draft<'a> {
-    host: String,
-    port: Option<u16>,
-    db: u32,
-    weight: Option<u32>,
-    connect_timeout: Option<Duration>,
-    credentials: Option<Credentials>,
-    encrypted: bool,
-    tls: Option<Arc<TlsOptions>>,
+    text: AddressText,
     as_given: Option<&'a str>,
+    weight: Option<u32>,
+    ring_name: Option<&'a str>,
+    connect_timeout: Option<Duration>,
+    tls: Option<Arc<TlsOptions>>,
     sentinels: Option<&'a Value<'a>>,
     sentinel_credentials: Option<Credentials>,
     service: &'a str,
@@ -143,166 +143,87 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     fn parse(entry: &'a Value<'a>) -> Result<Self> {
         match entry {
-            Value::Text(_) => Self::from_text(entry.trimmed()?),
+            Value::Text(_) => {
+                let text = entry.trimmed()?;
+                // A URL may hold a password.
+                let as_given = Some(text).filter(|text| !text.contains("://"));
+                Ok(Self { text: AddressText::parse(text)?, as_given, ..Self::default() })
+            }
             Value::Array(_) if is_map(entry) => Self::from_map(entry),
             Value::Array(_) => Self::from_tuple(entry),
             _ => Err(Error::value("an address must be a string or an array")),
         }
     }
 
-    fn from_text(text: &'a str) -> Result<Self> {
-        if text.len() > LONGEST_ADDRESS {
-            return Err(Error::value(format!("the address is longer than {LONGEST_ADDRESS} bytes")));
-        }
-        if let Some((scheme, rest)) = text.split_once("://") {
-            return Self::from_url(&scheme.to_ascii_lowercase(), rest);
-        }
-        if text.starts_with('/') || (text.contains("::") && text.parse::<Ipv6Addr>().is_ok()) {
-            return Ok(Self { host: text.to_owned(), as_given: Some(text), ..Self::default() });
-        }
-        if text.contains('@') {
-            return Err(Error::value("a login needs the URL form, redis://user:password@host:port"));
-        }
-        let host_end = if text.starts_with('[') { text.find(']').map(|end| end + 1) } else { text.find(':') };
-        let (host, rest) = text.split_at(host_end.unwrap_or(text.len()));
-        let mut draft = Self { host: host.to_owned(), as_given: Some(text), ..Self::default() };
-        let mut fields = rest.split(':').map(Value::from);
-        let (after_host, port, db) = (fields.next(), fields.next(), fields.next());
-        if after_host.is_some_and(|field| !field.bytes().is_empty()) || fields.next().is_some() {
-            return Err(Error::value("expected host[:port[:db]], with an IPv6 host in brackets"));
-        }
-        if let Some(port) = port {
-            draft.set_port(&port).map_err(|error| error.about("the port"))?;
-        }
-        if let Some(db) = db {
-            draft.db = parse_db(&db).map_err(|error| error.about("the db"))?;
-        }
-        Ok(draft)
-    }
-
-    fn from_url(scheme: &str, rest: &str) -> Result<Self> {
-        let (known_scheme, encrypted) = match scheme {
-            "redis" | "tcp" => ("redis", false),
-            "rediss" | "tls" | "ssl" => ("redis", true),
-            "unix" => ("unix", false),
-            _ => return Err(Error::value("the scheme must be redis, rediss, tcp, tls or unix")),
-        };
-        if rest.parse::<Ipv6Addr>().is_ok() {
-            return Ok(Self { host: rest.to_owned(), encrypted, ..Self::default() });
-        }
-        let url = redis::parse_redis_url(&format!("{known_scheme}://{rest}"))
-            .filter(|url| url.fragment().is_none())
-            .ok_or_else(|| Error::value("not a valid URL: check its host and port, and percent-encode its password"))?;
-        // The crate passes over parameters that it does not know, which would silently mean db 0.
-        let parameters: &[&str] = if known_scheme == "unix" { &["db", "user", "pass"] } else { &[] };
-        if url.query_pairs().any(|(name, _)| !parameters.contains(&&*name)) {
-            return Err(Error::value(
-                "unknown URL parameter: write redis://user:password@host:port/db or unix:///path?db=2",
-            ));
-        }
-        let port = url.port();
-        let info = url.into_connection_info().map_err(|cause| Error::value(cause.to_string()))?;
-        let login = info.redis_settings();
-        let part = |text: Option<&str>| text.unwrap_or_default().as_bytes().to_vec();
-        let mut draft = Self {
-            host: match info.addr() {
-                ConnectionAddr::Tcp(host, _) => host.clone(),
-                path => path.to_string(),
-            },
-            db: parse_db(&Value::Int(login.db())).map_err(|error| error.about("the db"))?,
-            credentials: Credentials::new(part(login.username()), part(login.password())),
-            encrypted,
-            ..Self::default()
-        };
-        if let Some(port) = port {
-            draft.set_port(&Value::Int(port.into())).map_err(|error| error.about("the port"))?;
-        }
-        Ok(draft)
+    fn from_host(host: &Value<'_>) -> Result<Self> {
+        let text = host.trimmed().map_err(|error| error.about("the host"))?;
+        Ok(Self { text: AddressText::parse(text)?, ..Self::default() })
     }
 
     fn from_tuple(tuple: &'a Value<'a>) -> Result<Self> {
         let mut fields = tuple.items();
         let (Some(host), port, timeout, None) = (fields.next(), fields.next(), fields.next(), fields.next()) else {
-            return Err(Error::value("expected [host, port, connect timeout]"));
+            return Err(Error::value(
+                "expected [host, port, connect timeout]; for a password, write \
+                 ['host' => $host, 'port' => $port, 'auth' => $password] or redis://:password@host:port",
+            ));
         };
         let mut draft = Self::from_host(host)?;
         if let Some(port) = port.filter(|port| !port.is_null()) {
-            draft.set_port(port).map_err(|error| error.about("the port"))?;
+            draft.text.set_port(port).map_err(|error| error.about("the port"))?;
         }
         if let Some(timeout) = timeout.filter(|timeout| !timeout.is_null()) {
-            draft.set_timeout(timeout).map_err(|error| error.about("the connect timeout"))?;
+            draft.connect_timeout = Some(timeout.seconds().map_err(|error| error.about("the connect timeout"))?);
         }
         Ok(draft)
-    }
-
-    fn from_host(host: &'a Value<'a>) -> Result<Self> {
-        let text = host.trimmed().map_err(|error| error.about("the host"))?;
-        Ok(Self { as_given: None, ..Self::from_text(text)? })
     }
 
     fn from_map(map: &'a Value<'a>) -> Result<Self> {
-        let mut draft = match (map.get("host"), map.get("sentinels")) {
-            (Some(host), None) => Self::from_host(host)?,
-            (None, sentinels @ Some(_)) => Self { sentinels, ..Self::default() },
+        let mut draft = match (map.get("host"), map.get("sentinels"), map.get("cluster")) {
+            (Some(host), None, _) => Self::from_host(host)?,
+            (None, sentinels @ Some(_), _) => Self { sentinels, ..Self::default() },
+            (None, None, Some(_)) => return Err(Error::value("a Cluster is no shard: use RedisShard::cluster()")),
             _ => return Err(Error::value("give either host or sentinels")),
         };
-        let by_sentinel = draft.sentinels.is_some();
-        each_option(map, |name, value| {
-            match name {
-                "host" | "sentinels" => {}
-                "port" if !by_sentinel => draft.set_port(value)?,
-                "db" => draft.db = parse_db(value)?,
-                "auth" => draft.credentials = Credentials::parse(value)?.or(draft.credentials.take()),
-                "weight" => draft.weight = Some(value.int_between(1, 1_000_000)? as u32),
-                "connect_timeout" | "timeout" => draft.set_timeout(value)?,
-                "tls" if matches!(value, Value::Array(_)) => {
-                    (draft.encrypted, draft.tls) = (true, Some(Arc::new(TlsOptions::parse(value)?)));
-                }
-                "tls" => draft.encrypted |= value.switch()?,
-                "service" if by_sentinel => draft.service = value.trimmed()?,
-                "sentinel_auth" if by_sentinel => draft.sentinel_credentials = Credentials::parse(value)?,
-                _ => return Ok(false),
-            }
-            Ok(true)
-        })?;
+        OptionMap::read(map, |given| draft.read(given))?;
         Ok(draft)
     }
 
-    fn set_port(&mut self, port: &Value<'_>) -> Result<()> {
-        // phpredis users pass 0 or -1 beside a socket path.
-        if !self.host.starts_with('/') {
-            self.port = Some(port.int_between(1, 65535)? as u16);
+    fn read(&mut self, given: &mut OptionMap<'a>) -> Result<()> {
+        given.get("host", Ok)?;
+        if given.get("sentinels", Ok)?.is_some() {
+            self.service = given.get("service", Value::trimmed)?.unwrap_or_default();
+            self.sentinel_credentials = given.get("sentinel_auth", Credentials::parse)?.flatten();
+        } else {
+            given.get("port", |port| self.text.set_port(port))?;
         }
-        Ok(())
-    }
-
-    /// As in phpredis, 0 asks for the default.
-    fn set_timeout(&mut self, timeout: &Value<'_>) -> Result<()> {
-        self.connect_timeout = Some(timeout.seconds()?).filter(|timeout| !timeout.is_zero());
+        self.text.db = given.get("db", parse_db)?.unwrap_or(self.text.db);
+        self.text.credentials = given.get("auth", Credentials::parse)?.flatten().or(self.text.credentials.take());
+        self.weight = given.get("weight", |weight| weight.int_between(1, 1_000_000))?.map(|weight| weight as u32);
+        self.ring_name = given.get("name", Value::trimmed)?.filter(|name| !name.is_empty());
+        self.connect_timeout = given.get("connect_timeout", Value::seconds)?.or(given.get("timeout", Value::seconds)?);
+        let turns_tls_on = given.get("tls", |tls| match tls {
+            Value::Array(_) => TlsOptions::parse(tls).map(|own| self.tls = Some(Arc::new(own))).map(|()| true),
+            _ => tls.switch(),
+        })?;
+        self.text.uses_tls |= turns_tls_on.unwrap_or(false);
         Ok(())
     }
 
     fn finish(self, defaults: &Defaults, default_port: u16) -> Result<Address> {
-        let credentials = self.credentials.or_else(|| defaults.credentials.clone());
-        let tls_options = || self.tls.clone().or_else(|| defaults.tls.clone());
-        let tls = self.encrypted.then(|| tls_options().unwrap_or_default());
+        let credentials = self.text.credentials.clone().or_else(|| defaults.credentials.clone());
+        let tls_options = self.tls.clone().or_else(|| defaults.tls.clone());
+        let tls = match (self.text.uses_tls, &tls_options) {
+            (false, _) => None,
+            (true, Some(options)) => Some(Arc::clone(options)),
+            (true, None) => Some(Arc::new(TlsOptions::standard()?)),
+        };
         let source = match self.sentinels {
-            None => Source::Fixed(Server::new(
-                parse_host(self.host, self.port.unwrap_or(default_port))?,
-                credentials,
-                tls,
-                false,
-            )),
+            None => Source::Fixed(Arc::new(Server::new(self.text.to_host(default_port)?, credentials, tls))),
             Some(_) if self.service.is_empty() => return Err(Error::value("sentinels need the name of a service")),
             Some(list) => {
-                let defaults = Defaults { credentials: self.sentinel_credentials, tls: tls_options() };
-                let sentinels = parse_list(list, &defaults, "sentinel", SENTINEL_PORT)?
-                    .into_iter()
-                    .map(|sentinel| match sentinel.source {
-                        Source::Fixed(server) => Ok(server),
-                        Source::Sentinel(_) => Err(Error::value("a sentinel must be a plain address")),
-                    })
-                    .collect::<Result<Vec<_>>>()?;
+                let sentinels =
+                    parse_sentinels(list, &Defaults { credentials: self.sentinel_credentials, tls: tls_options })?;
                 // Sentinels that speak TLS announce their primary's TLS port.
                 let tls = tls.or_else(|| sentinels.iter().find_map(|sentinel| sentinel.tls.clone()));
                 Source::Sentinel(Arc::new(Sentinel { sentinels, service: self.service.to_owned(), credentials, tls }))
@@ -310,12 +231,14 @@ impl<'a> Draft<'a> {
         };
         let mut address = Address {
             source,
-            db: self.db,
+            db: self.text.db,
             weight: self.weight.unwrap_or(1),
-            connect_timeout: self.connect_timeout,
-            name: String::new(),
+            // As in phpredis, 0 asks for the default.
+            connect_timeout: self.connect_timeout.filter(|timeout| !timeout.is_zero()),
+            label: String::new(),
+            ring_name: self.ring_name.map(str::to_owned),
         };
-        address.name = match (self.as_given, self.db) {
+        address.label = match (self.as_given, address.db) {
             (Some(text), _) => text.to_owned(),
             (None, 0) => address.location(),
             (None, db) => format!("{}:{db}", address.location()),
@@ -324,29 +247,9 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn parse_db(value: &Value<'_>) -> Result<u32> {
-    Ok(value.int_between(0, i32::MAX.into())? as u32)
-}
-
-fn parse_host(host: String, port: u16) -> Result<Host> {
-    if host.starts_with('/') {
-        if host.contains('?') {
-            return Err(Error::value("a socket path with parameters needs the URL form, unix:///path?db=2"));
-        }
-        if host.len() > LONGEST_SOCKET_PATH || host.contains('\0') {
-            return Err(Error::value(format!("a socket path has at most {LONGEST_SOCKET_PATH} bytes, and no NUL")));
-        }
-        return Ok(Host::Unix(host.into()));
-    }
-    let unbracketed = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(&host);
-    if unbracketed.contains(':') && unbracketed.parse::<Ipv6Addr>().is_ok() {
-        return Ok(Host::Tcp(unbracketed.to_owned(), port));
-    }
-    if host.is_empty() {
-        return Err(Error::value("the host is empty"));
-    }
-    if host.len() > 253 || !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
-        return Err(Error::value("the host is not a name or an IP address"));
-    }
-    Ok(Host::Tcp(host, port))
+fn parse_sentinels(list: &Value<'_>, defaults: &Defaults) -> Result<Vec<Arc<Server>>> {
+    each_address(list, "sentinel", |entry| match Draft::parse(entry)?.finish(defaults, SENTINEL_PORT)?.source {
+        Source::Fixed(server) => Ok(server),
+        Source::Sentinel(_) => Err(Error::value("a sentinel must be a plain address")),
+    })
 }

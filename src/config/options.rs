@@ -1,10 +1,9 @@
 //! The options of `RedisShard`.
 
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Address, Credentials, Defaults, TlsOptions, each_option, parse_addresses};
+use super::{Address, Defaults, OptionMap, parse_addresses};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -33,6 +32,11 @@ pub struct Layout {
 }
 
 impl Layout {
+    fn read(given: &mut OptionMap<'_>, distribution: &'static str, hash_tags: &'static str) -> Result<Self> {
+        let distribution = given.get(distribution, |value| value.choice(DISTRIBUTIONS))?.unwrap_or_default();
+        Ok(Self { distribution, hash_tags: given.get(hash_tags, Value::switch)? })
+    }
+
     pub fn uses_tags(self) -> bool {
         self.hash_tags.unwrap_or(self.distribution != Distribution::Crc32)
     }
@@ -62,7 +66,7 @@ impl Serializer {
 #[derive(Clone, Default)]
 pub struct Format {
     pub serializer: Serializer,
-    /// The classes that the php serializer may build; `None` allows all.
+    /// The classes that the php serializer may build, in lower case; `None` allows all.
     pub allowed_classes: Option<Rc<[Vec<u8>]>>,
     pub literal_status: bool,
     pub nil_array_as_null: bool,
@@ -101,81 +105,56 @@ pub struct Options {
     pub scan_prefixes: bool,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            connect_timeout: Duration::from_secs(1),
-            read_timeout: Duration::from_secs(5),
-            heartbeat: Duration::from_secs(1),
-            persistent: None,
-            defaults: Defaults::default(),
-            layout: Layout::default(),
-            previous: Vec::new(),
-            previous_layout: Layout::default(),
-            prefix: Vec::new(),
-            format: Format::default(),
-            errors: ErrorMode::Notice,
-            rename: RenameMode::Auto,
-            max_move_bytes: 64 << 20,
-            proxy: false,
-            scan_retries: false,
-            scan_prefixes: false,
-        }
-    }
-}
-
 impl Options {
     pub fn parse(map: &Value<'_>) -> Result<Self> {
-        use {ErrorMode::*, RenameMode::*};
-
-        let mut options = Self::default();
-        let mut previous = None;
-        each_option(map, |name, value| {
-            match name {
-                "connect_timeout" => options.connect_timeout = value.positive_seconds()?,
-                "read_timeout" => options.read_timeout = value.positive_seconds()?,
-                "heartbeat" => options.heartbeat = value.positive_seconds()?,
-                "distribution" => options.layout.distribution = value.choice(DISTRIBUTIONS)?,
-                "hash_tags" => options.layout.hash_tags = Some(value.switch()?),
-                "previous" => previous = Some(value).filter(|list| !list.is_null()),
-                "previous_distribution" => options.previous_layout.distribution = value.choice(DISTRIBUTIONS)?,
-                "previous_hash_tags" => options.previous_layout.hash_tags = Some(value.switch()?),
-                "prefix" => options.prefix = value.binary()?,
-                "serializer" => options.format.serializer = Serializer::parse(value)?,
-                "allowed_classes" => options.format.allowed_classes = parse_classes(value)?,
-                "errors" => {
-                    options.errors = value.choice(&[("notice", Notice), ("silent", Silent), ("throw", Throw)])?
-                }
-                "rename" => options.rename = value.choice(&[("auto", Auto), ("native", Native), ("script", Script)])?,
-                "max_move_bytes" => options.max_move_bytes = value.int_between(1, i64::MAX)? as usize,
-                "proxy" => options.proxy = value.switch()?,
-                _ => return options.set_connection_option(name, value),
-            }
-            Ok(true)
-        })?;
-        if let Some(list) = previous {
-            options.previous = parse_addresses(list, &options.defaults, "previous shard")?;
-        } else if options.previous_layout != Layout::default() {
+        let options = OptionMap::read(map, Self::read)?;
+        if options.previous.is_empty() && options.previous_layout != Layout::default() {
             return Err(Error::value("previous_distribution and previous_hash_tags need the option previous"));
         }
         Ok(options)
     }
 
-    /// The options that `RedLock` has too.
-    pub fn set_connection_option(&mut self, name: &str, value: &Value<'_>) -> Result<bool> {
-        match name {
-            "persistent" if value.is_word("auto") => self.persistent = None,
-            "persistent" => self.persistent = Some(value.switch()?),
-            "auth" => self.defaults.credentials = Credentials::parse(value)?,
-            "tls" => self.defaults.tls = Some(Arc::new(TlsOptions::parse(value)?)),
-            _ => return Ok(false),
-        }
-        Ok(true)
+    fn read(given: &mut OptionMap<'_>) -> Result<Self> {
+        use {ErrorMode::*, RenameMode::*};
+
+        let seconds = Duration::from_secs;
+        let defaults = Defaults::read(given)?;
+        let previous = given.get("previous", Ok)?.map(|list| parse_addresses(list, &defaults, "previous shard"));
+        let errors = [("notice", Notice), ("silent", Silent), ("throw", Throw)];
+        let renames = [("auto", Auto), ("native", Native), ("script", Script)];
+        Ok(Self {
+            connect_timeout: given.get("connect_timeout", Value::positive_seconds)?.unwrap_or(seconds(1)),
+            read_timeout: given.get("read_timeout", Value::positive_seconds)?.unwrap_or(seconds(5)),
+            heartbeat: given.get("heartbeat", Value::positive_seconds)?.unwrap_or(seconds(1)),
+            persistent: given.get("persistent", parse_persistent)?.flatten(),
+            defaults,
+            layout: Layout::read(given, "distribution", "hash_tags")?,
+            previous: previous.transpose()?.unwrap_or_default(),
+            previous_layout: Layout::read(given, "previous_distribution", "previous_hash_tags")?,
+            prefix: given.get("prefix", Value::binary)?.unwrap_or_default(),
+            format: Format {
+                serializer: given.get("serializer", Serializer::parse)?.unwrap_or_default(),
+                allowed_classes: given.get("allowed_classes", parse_classes)?.flatten(),
+                ..Format::default()
+            },
+            errors: given.get("errors", |value| value.choice(&errors))?.unwrap_or(Notice),
+            rename: given.get("rename", |value| value.choice(&renames))?.unwrap_or(Auto),
+            max_move_bytes: given.get("max_move_bytes", |value| value.int_between(1, i64::MAX))?.unwrap_or(64 << 20)
+                as usize,
+            proxy: given.get("proxy", Value::switch)?.unwrap_or(false),
+            scan_retries: false,
+            scan_prefixes: false,
+        })
     }
 }
 
+/// `None` follows the INI setting.
+pub(super) fn parse_persistent(value: &Value<'_>) -> Result<Option<bool>> {
+    if value.is_word("auto") { Ok(None) } else { value.switch().map(Some) }
+}
+
 fn parse_classes(value: &Value<'_>) -> Result<Option<Rc<[Vec<u8>]>>> {
-    let name = |class: &Value<'_>| Ok(class.trimmed()?.trim_start_matches('\\').as_bytes().to_vec());
+    let name = |class: &Value<'_>| Ok(class.trimmed()?.trim_start_matches('\\').as_bytes().to_ascii_lowercase());
     match value {
         Value::Array(_) => value.items().map(name).collect::<Result<_>>().map(Some),
         _ => value.switch().map(|all| (!all).then(Rc::default)),

@@ -1,11 +1,11 @@
 //! What tells one connection's far end from another's.
 
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::each_option;
+use super::TlsOptions;
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -63,47 +63,6 @@ impl Credentials {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct TlsOptions {
-    pub cafile: Option<PathBuf>,
-    pub local_cert: Option<PathBuf>,
-    pub local_pk: Option<PathBuf>,
-    pub peer_name: Option<String>,
-    pub trust_any_peer: bool,
-}
-
-impl TlsOptions {
-    pub fn parse(value: &Value<'_>) -> Result<Self> {
-        if !matches!(value, Value::Array(_)) {
-            return Err(Error::value("must be an array of cafile, local_cert, local_pk, peer_name and verify_peer"));
-        }
-        // Absolute, because php-fpm changes directory for each request and the pool outlives it.
-        let file = |value: &Value<'_>| match value.trimmed()? {
-            "" => Ok(None),
-            path => std::fs::metadata(path)
-                .and_then(|_| std::path::absolute(path))
-                .map(Some)
-                .map_err(|cause| Error::value(format!("cannot read {}: {cause}", path.escape_debug()))),
-        };
-        let mut tls = Self::default();
-        each_option(value, |name, value| {
-            match name {
-                "cafile" => tls.cafile = file(value)?,
-                "local_cert" => tls.local_cert = file(value)?,
-                "local_pk" => tls.local_pk = file(value)?,
-                "peer_name" => tls.peer_name = Some(value.trimmed()?.to_owned()).filter(|name| !name.is_empty()),
-                "verify_peer" => tls.trust_any_peer = !value.switch()?,
-                _ => return Ok(false),
-            }
-            Ok(true)
-        })?;
-        if tls.local_pk.is_some() && tls.local_cert.is_none() {
-            return Err(Error::value("local_pk needs local_cert"));
-        }
-        Ok(tls)
-    }
-}
-
 /// A socket may be shared by exactly those who have an equal `Server`.
 #[derive(PartialEq, Eq)]
 pub struct Server {
@@ -112,18 +71,21 @@ pub struct Server {
     pub host: Host,
     pub credentials: Option<Credentials>,
     pub tls: Option<Arc<TlsOptions>>,
+    /// The host name that a Cluster announces for it, which its certificate may be for.
+    pub announced_name: Option<String>,
     /// A Sentinel named it, so each new connection checks that it still is the primary.
     pub must_be_primary: bool,
 }
 
 impl Server {
-    pub fn new(
-        host: Host,
-        credentials: Option<Credentials>,
-        tls: Option<Arc<TlsOptions>>,
-        must_be_primary: bool,
-    ) -> Arc<Self> {
+    pub fn new(host: Host, credentials: Option<Credentials>, tls: Option<Arc<TlsOptions>>) -> Self {
         let fingerprint = BuildHasherDefault::<DefaultHasher>::default().hash_one(&host);
-        Arc::new(Self { fingerprint, host, credentials, tls, must_be_primary })
+        Self { fingerprint, host, credentials, tls, announced_name: None, must_be_primary: false }
+    }
+}
+
+impl Hash for Server {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.fingerprint.hash(state);
     }
 }

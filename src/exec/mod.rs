@@ -44,14 +44,18 @@ pub struct Client {
 impl Client {
     pub fn for_shards(list: &Value<'_>, shared: Rc<Shared>) -> Result<Self> {
         let options = shared.options.borrow();
-        let shards = Shards::new(parse_addresses(list, &options.defaults, "shard")?, &options)?;
+        let addresses = parse_addresses(list, &options.defaults, "shard")?;
+        options.defaults.warn_of_unused_tls(addresses.iter().chain(&options.previous));
+        let shards = Shards::new(addresses, &options)?;
         drop(options);
         Ok(Self { topology: Topology::Shards(shards), shared })
     }
 
     pub fn for_cluster(seeds: &Value<'_>, shared: Rc<Shared>) -> Result<Self> {
         let options = shared.options.borrow();
-        let cluster = Cluster::new(&parse_addresses(seeds, &options.defaults, "seed")?, &options)?;
+        let seeds = parse_addresses(seeds, &options.defaults, "seed")?;
+        options.defaults.warn_of_unused_tls(&seeds);
+        let cluster = Cluster::new(&seeds, &options)?;
         drop(options);
         Ok(Self { topology: Topology::Cluster(cluster), shared })
     }

@@ -6,9 +6,9 @@ use super::Handle;
 use crate::command::{Encoded, Request, Wait};
 use crate::error::Result;
 use crate::exec::{Calls, block_millis, block_seconds};
-use crate::host;
 use crate::resp::Reply;
 use crate::routing::Place;
+use crate::runtime;
 use crate::value::Value;
 
 impl Handle {
@@ -42,7 +42,7 @@ impl Handle {
                 _ => reply.is_nil(),
             };
             let is_over = slice == left || ends.is_some_and(|ends| Instant::now() >= ends);
-            if !is_empty || is_over || replies.signalled || host::interrupt_pending() {
+            if !is_empty || is_over || replies.signalled || runtime::interrupt_pending() {
                 return Ok(reply.0.to_vec());
             }
         }

@@ -26,9 +26,9 @@ use watch::Watch;
 use crate::command::{Arguments, Command, Encoded, Request};
 use crate::error::{Error, Result};
 use crate::exec::Client;
-use crate::host;
 use crate::routing::Place;
 use crate::routing::placement::Key;
+use crate::runtime;
 use crate::system::keep_heap_between_calls;
 
 /// What an element of a PHP list takes.
@@ -189,7 +189,7 @@ impl Handle {
         let batch = mem::take(&mut state.batch);
         drop(state);
         // The array of results must fit too, and once the commands have run it is too late to say so.
-        if batch.requests.len().next_power_of_two() > host::memory_room() / RESULT_BYTES {
+        if batch.requests.len().next_power_of_two() > runtime::memory_room() / RESULT_BYTES {
             return Err(Error::refused("the results would not fit in what is left of memory_limit; nothing was sent"));
         }
         self.run(batch, false).map(Some)

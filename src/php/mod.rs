@@ -12,7 +12,7 @@ use ext_php_rs::prelude::{ModuleBuilder, php_module};
 use ext_php_rs::zend::ModuleEntry;
 
 use crate::error::{Error, ErrorKind};
-use crate::host;
+use crate::runtime;
 use crate::transport::pool;
 use convert::arguments;
 use engine::{Call, Zval};
@@ -24,10 +24,12 @@ pub fn module(module: ModuleBuilder) -> ModuleBuilder {
 }
 
 fn start(_kind: i32, module_number: i32) -> i32 {
-    host::install(host::Hooks {
+    runtime::install(runtime::Hooks {
         memory_room: engine::memory_room,
         reclaim_memory: engine::reclaim_memory,
         interrupt_pending: engine::interrupt_pending,
+        setting: engine::setting,
+        warn: engine::warn,
     });
     engine::register_settings(&settings::SETTINGS, module_number);
     engine::register(&stubs::all_classes(), serve);

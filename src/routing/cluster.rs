@@ -71,7 +71,7 @@ impl Cluster {
             ));
         }
         let seed = |address: &Address| match &address.source {
-            _ if address.db != 0 => Err(Error::value(format!("seed {}: Redis Cluster has only db 0", address.name))),
+            _ if address.db != 0 => Err(Error::value(format!("seed {}: Redis Cluster has only db 0", address.label))),
             Source::Fixed(server) => Ok(Arc::clone(server)),
             Source::Sentinel(_) => Err(Error::value("a seed of Redis Cluster cannot be given by Sentinel")),
         };
@@ -199,5 +199,5 @@ fn node(sender: &Arc<Server>, host: &str, port: u16) -> Option<Arc<Server>> {
         ("" | "?", Host::Unix(_)) => return None,
         _ => host,
     };
-    Some(Server::new(Host::Tcp(host.to_owned(), port), sender.credentials.clone(), sender.tls.clone(), false))
+    Some(Arc::new(Server::new(Host::Tcp(host.to_owned(), port), sender.credentials.clone(), sender.tls.clone())))
 }

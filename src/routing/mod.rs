@@ -106,7 +106,7 @@ impl Topology {
 
     pub fn name(&self, place: Place) -> String {
         match self {
-            Self::Shards(shards) => shards.address(place).name.clone(),
+            Self::Shards(shards) => shards.address(place).label.clone(),
             Self::Cluster(cluster) => cluster.name(place),
         }
     }

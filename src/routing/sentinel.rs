@@ -23,7 +23,9 @@ pub fn primary(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Result<Arc<Server>>
         known => known.map(|known| known.primary),
     };
     let host = ask(group, lookup, doubted.as_ref().map(|server| &server.host))?;
-    let primary = Server::new(host, group.credentials.clone(), group.tls.clone(), true);
+    let mut primary = Server::new(host, group.credentials.clone(), group.tls.clone());
+    primary.must_be_primary = true;
+    let primary = Arc::new(primary);
     PRIMARIES.set(Arc::clone(group), Known { primary: Arc::clone(&primary), is_doubted: false });
     Ok(primary)
 }

@@ -24,14 +24,16 @@ impl Shards {
             ));
         }
         if let Some(address) = addresses.iter().find(|address| options.proxy && address.db != 0) {
-            return Err(Error::value(format!("shard {}: behind a proxy the db must be 0", address.name)));
+            return Err(Error::value(format!("shard {}: behind a proxy the db must be 0", address.label)));
         }
         let (count, placement) = (addresses.len() as u32, Placement::new(options.layout, &addresses)?);
         let mut place_of = |old: &Address| {
-            addresses.iter().position(|address| address.is_same_database(old)).unwrap_or_else(|| {
-                addresses.push(old.clone());
-                addresses.len() - 1
-            }) as Place
+            addresses.iter().position(|address| address.db == old.db && address.is_same_server(old)).unwrap_or_else(
+                || {
+                    addresses.push(old.clone());
+                    addresses.len() - 1
+                },
+            ) as Place
         };
         let previous = match &options.previous[..] {
             [] => None,
@@ -67,7 +69,8 @@ impl Shards {
     }
 
     pub fn is_same_database(&self, one: Place, other: Place) -> bool {
-        one == other || self.address(one).is_same_database(self.address(other))
+        one == other
+            || (self.address(one).db == self.address(other).db && self.address(one).is_same_server(self.address(other)))
     }
 
     pub fn distinct_places(&self) -> Vec<Place> {

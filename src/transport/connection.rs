@@ -12,12 +12,12 @@ use rustix::net::SocketAddrAny;
 use smallvec::{SmallVec, smallvec};
 
 use super::server_batch::{Cause, Expect, Failure, ServerBatch, Setup, write_select};
-use super::stream::Stream;
+use super::stream::{Patience, Stream};
 use super::{dial, tls};
 use crate::config::Server;
 use crate::error::server_text;
-use crate::host;
 use crate::resp::{MAX_DEPTH, Reply, ScanError, Scanner, encode};
+use crate::runtime;
 
 type Step<T = ()> = Result<T, Failure>;
 
@@ -200,8 +200,7 @@ impl Connection {
         }
         self.dialing = None;
         if let Some(options) = &self.server.tls {
-            let session = tls::session(options, &self.server.host);
-            self.stream.start_tls(session.map_err(|cause| cannot_connect(format_args!("TLS: {cause}")))?);
+            self.stream.tls = Some(Box::new(tls::Session::start(&self.server, options).map_err(cannot_connect)?));
         }
         Ok(())
     }
@@ -219,7 +218,7 @@ impl Connection {
         if self.inbox.capacity() - self.inbox.len() < wanted && self.inbox.try_reserve(wanted.max(READ_SIZE)).is_err() {
             return Err(unreadable(ScanError::TooLarge));
         }
-        match self.stream.receive(&mut self.inbox, wait_briefly) {
+        match self.stream.receive(&mut self.inbox, if wait_briefly { Patience::Brief } else { Patience::None }) {
             Ok(true) => self.silent_since = None,
             Ok(false) => return Ok(false),
             Err(cause) => return Err(self.broken(&cause)),
@@ -232,7 +231,7 @@ impl Connection {
             let length = match self.scanner.scan(&self.inbox[self.consumed..], room) {
                 Ok(Some(length)) => length,
                 Ok(None) => break,
-                Err(error) => match if error == ScanError::TooLarge { host::reclaim_memory() } else { 0 } {
+                Err(error) => match if error == ScanError::TooLarge { runtime::reclaim_memory() } else { 0 } {
                     0 => return Err(unreadable(error)),
                     won => {
                         *room = room.saturating_add(won);
@@ -323,9 +322,12 @@ impl Connection {
     #[cold]
     fn broken(&self, cause: &io::Error) -> Failure {
         // In TLS 1.3 a server turns down the client's certificate only after the handshake.
-        let turned_down = !self.has_answered && cause.to_string().contains("received fatal alert");
+        let turned_down = !self.has_answered && cause.kind() == ErrorKind::PermissionDenied;
         match self.opening_since {
-            Some(_) if self.stream.is_handshaking() && cause.kind() != ErrorKind::InvalidData => {
+            Some(_)
+                if self.stream.is_handshaking()
+                    && !matches!(cause.kind(), ErrorKind::InvalidData | ErrorKind::PermissionDenied) =>
+            {
                 cannot_connect(format_args!("TLS handshake: {cause}"))
             }
             since if since.is_some() || turned_down => cannot_connect(cause),

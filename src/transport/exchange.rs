@@ -12,7 +12,7 @@ use super::dial;
 use super::pool::{self, Lease, Owner};
 use super::server_batch::{Cause, Claim, Failure, ServerBatch};
 use super::stream::BRIEF_WAIT;
-use crate::host;
+use crate::runtime;
 
 /// A socket that carried a reply this recently is taken to be alive, for a read.
 const TRUSTED_FOR: Duration = Duration::from_millis(1);
@@ -69,7 +69,7 @@ pub fn exchange(batches: &mut [ServerBatch], options: ExchangeOptions<'_>) -> bo
         batches,
         in_flight: SmallVec::new(),
         waiting: SmallVec::new(),
-        room: host::memory_room(),
+        room: runtime::memory_room(),
         started: now,
         now,
         signalled: false,

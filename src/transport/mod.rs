@@ -9,6 +9,7 @@ pub mod pool;
 mod server_batch;
 mod stream;
 mod tls;
+mod tls_context;
 
 pub use exchange::{ExchangeOptions, exchange};
 pub use pool::{Owner, Pin};

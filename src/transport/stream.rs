@@ -1,20 +1,28 @@
 //! A socket, with or without TLS. Dropping it only closes the descriptor, which is safe after a fork.
 
-use std::io::{self, BufRead, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketFlags, SocketType, sockopt};
-use rustls::ClientConnection;
+
+use super::tls::Session;
 
 /// The longest that `receive` may block. Waiting in `recv` saves the `poll` of a quick reply.
 pub const BRIEF_WAIT: Duration = Duration::from_millis(10);
+const TLS_READ_SIZE: usize = 32 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    None,
+    Brief,
+}
 
 pub struct Stream {
     socket: OwnedFd,
-    tls: Option<Box<ClientConnection>>,
+    pub tls: Option<Box<Session>>,
 }
 
 impl Stream {
@@ -37,58 +45,41 @@ impl Stream {
         Ok(rustix::io::ioctl_fionbio(&self.socket, false)?)
     }
 
-    pub fn start_tls(&mut self, session: ClientConnection) {
-        self.tls = Some(Box::new(session));
-    }
-
     pub fn is_handshaking(&self) -> bool {
-        self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
+        self.tls.as_ref().is_some_and(|tls| !tls.is_established())
     }
 
     pub fn has_unsent(&self) -> bool {
-        self.tls.as_ref().is_some_and(|tls| tls.wants_write())
+        self.tls.as_ref().is_some_and(|tls| tls.has_outgoing())
     }
 
     /// Takes as much of `bytes` as it can without waiting. What it took counts as sent, even if it then fails.
-    pub fn send(&mut self, bytes: &[u8], taken: &mut usize) -> io::Result<()> {
-        let mut wire = Wire { socket: self.socket.as_fd(), flags: RecvFlags::DONTWAIT };
+    pub fn send(&mut self, mut bytes: &[u8], taken: &mut usize) -> io::Result<()> {
         let Some(tls) = &mut self.tls else {
-            *taken += unless_blocked(wire.write(bytes))?.unwrap_or(0);
+            *taken += send(&self.socket, bytes)?;
             return Ok(());
         };
-        let mut rest = if tls.is_handshaking() { &[] } else { bytes };
         loop {
-            let count = tls.writer().write(rest)?;
-            (*taken, rest) = (*taken + count, &rest[count..]);
-            if !tls.wants_write() || unless_blocked(tls.write_tls(&mut wire))?.is_none() {
+            let outgoing = &mut tls.records().outgoing;
+            if !outgoing.is_empty() {
+                outgoing.drain(..send(&self.socket, outgoing)?);
+            }
+            if tls.has_outgoing() || !tls.is_established() || bytes.is_empty() {
                 return Ok(());
             }
+            let count = tls.encrypt(bytes)?;
+            (*taken, bytes) = (*taken + count, &bytes[count..]);
         }
     }
 
     /// Appends to `inbox`, which must have spare capacity. False if the socket had nothing.
-    pub fn receive(&mut self, inbox: &mut Vec<u8>, wait_briefly: bool) -> io::Result<bool> {
-        let flags = if wait_briefly { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
-        let received = match &mut self.tls {
-            None => net::recv(&self.socket, spare_capacity(inbox), flags).map(|(count, _)| count).map_err(Into::into),
-            Some(tls) => tls.read_tls(&mut Wire { socket: self.socket.as_fd(), flags }),
-        };
-        match unless_blocked(received)? {
-            None => return Ok(false),
-            Some(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "closed by the server")),
-            Some(_) => {}
+    pub fn receive(&mut self, inbox: &mut Vec<u8>, patience: Patience) -> io::Result<bool> {
+        let Some(tls) = &mut self.tls else { return receive(&self.socket, inbox, patience) };
+        tls.records().incoming.reserve(TLS_READ_SIZE);
+        if !receive(&self.socket, &mut tls.records().incoming, patience)? {
+            return Ok(false);
         }
-        if let Some(tls) = &mut self.tls {
-            tls.process_new_packets()
-                .map_err(|cause| io::Error::new(ErrorKind::InvalidData, format!("TLS: {cause}")))?;
-            let mut plain = tls.reader();
-            while let Ok(chunk @ [_, ..]) = plain.fill_buf() {
-                let length = chunk.len();
-                inbox.extend_from_slice(chunk);
-                plain.consume(length);
-            }
-        }
-        Ok(true)
+        tls.decrypt(inbox).map(|()| true)
     }
 }
 
@@ -98,37 +89,20 @@ impl AsFd for Stream {
     }
 }
 
-fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(None),
-        other => other.map(Some),
+/// Never blocks, and never raises SIGPIPE.
+fn send(socket: &OwnedFd, bytes: &[u8]) -> io::Result<usize> {
+    match net::send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        sent => Ok(sent?),
     }
 }
 
-/// The bare socket: its writes never block and never raise SIGPIPE.
-struct Wire<'a> {
-    socket: BorrowedFd<'a>,
-    flags: RecvFlags,
-}
-
-const SEND: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
-
-impl Read for Wire<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(net::recv(self.socket, buffer, self.flags)?.0)
-    }
-}
-
-impl Write for Wire<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(net::send(self.socket, bytes, SEND)?)
-    }
-
-    fn write_vectored(&mut self, records: &[IoSlice<'_>]) -> io::Result<usize> {
-        Ok(net::sendmsg(self.socket, records, &mut Default::default(), SEND)?)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+fn receive(socket: &OwnedFd, buffer: &mut Vec<u8>, patience: Patience) -> io::Result<bool> {
+    let flags = if patience == Patience::Brief { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+    match net::recv(socket, spare_capacity(buffer), flags) {
+        Ok((0, _)) => Err(io::Error::new(ErrorKind::UnexpectedEof, "closed by the server")),
+        Ok(_) => Ok(true),
+        Err(Errno::AGAIN | Errno::INTR) => Ok(false),
+        Err(cause) => Err(cause.into()),
     }
 }

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::prelude::*;
-use crate::config::each_option;
+use crate::config::{QueueOptions, WorkLimits};
 use crate::php::engine::Property;
 use crate::php::exceptions;
-use crate::recipes::queue::{Claim, Job, Limits, Queue, Worker};
+use crate::recipes::queue::{Claim, Job, Queue, Worker};
 
 pub static QUEUE: Class = Class::new(
     "RedisShard\\Queue",
@@ -94,7 +94,10 @@ fn queue(call: &Call<'_>) -> Result<Rc<Queue>> {
 
 fn open(call: &Call<'_>) -> Result<Zval> {
     let (values, object) = (plain(call)?, call.state::<ClientObject>()?);
-    engine::new_object(&QUEUE, Rc::new(Queue::new(Rc::clone(&object.handle.client), values[0].bytes(), &values[1])?))
+    engine::new_object(
+        &QUEUE,
+        Rc::new(Queue::new(Rc::clone(&object.handle.client), values[0].bytes(), QueueOptions::parse(&values[1])?)),
+    )
 }
 
 fn seconds(name: &str, value: &Value<'_>) -> Result<Option<Duration>> {
@@ -155,15 +158,7 @@ fn work(call: &Call<'_>) -> Result<Zval> {
     if !on_error.is_null() && !engine::is_callable(&on_error)? {
         return Err(Error::value("option on_error: must be callable"));
     }
-    let mut limits = Limits::default();
-    each_option(&options, |name, value| {
-        match name {
-            "max_jobs" => limits.jobs = Some(value.int_between(0, i64::MAX)?).filter(|&jobs| jobs > 0),
-            "max_seconds" => limits.time = Some(value.seconds()?).filter(|time| !time.is_zero()),
-            _ => return Ok(false),
-        }
-        Ok(true)
-    })?;
+    let limits = WorkLimits::parse(&options)?;
     let handlers = Handlers { queue: queue(call)?, handler: &call.arguments()[0], on_error, thrown: Cell::default() };
     handlers.queue.work(&handlers, &limits).map(engine::int)
 }

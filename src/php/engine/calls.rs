@@ -195,3 +195,18 @@ pub fn is_command_line() -> bool {
 pub fn is_callable(value: &Zval) -> Result<bool> {
     guarded(|| value.is_callable())
 }
+
+pub fn setting(name: &str) -> Option<String> {
+    // SAFETY: the engine reads exactly the name's bytes, and gives null or a C string, which is copied at once.
+    let value =
+        unsafe { api::zend_ini_string(name.as_ptr().cast(), name.len(), 0).as_ref().map(|text| CStr::from_ptr(text)) };
+    value.map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
+}
+
+/// Writes to PHP's log, if it has one. A real warning could run an error handler that throws.
+pub fn warn(message: &str) {
+    // SAFETY: a plain read of a global.
+    if unsafe { api::core_globals.log_errors } || setting("error_log").is_some() {
+        log_error(&format!("PHP Warning:  redis_shard: {message}"));
+    }
+}

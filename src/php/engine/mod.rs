@@ -48,6 +48,7 @@ mod api {
         pub fn zend_error(level: c_int, format: *const c_char, ...);
         pub fn zend_hash_real_init_mixed(table: *mut HashTable);
         pub fn zend_hash_real_init_packed(table: *mut HashTable);
+        pub fn zend_ini_string(name: *const c_char, length: usize, original: c_int) -> *const c_char;
         pub fn zend_is_graceful_exit(exception: *const zend_object) -> bool;
         pub fn zend_is_unwind_exit(exception: *const zend_object) -> bool;
         pub fn zend_memory_usage(real: bool) -> usize;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use quorum::{Verdict, Vote, quorum, validity, verdict};
 use round::{Round, Tally};
 
-use crate::config::{Options, each_option, parse_addresses};
+use crate::config::{Address, LockOptions, LockServer, Options};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::exec::Script;
 use crate::resp::encode;
@@ -79,31 +79,18 @@ impl Locker {
         map: &Value<'_>,
         run_signal_handlers: fn() -> Result<()>,
     ) -> Result<Self> {
-        let (mut options, mut timeout, mut fencing) = (Options::default(), Duration::from_millis(500), false);
-        each_option(map, |name, value| {
-            match name {
-                "timeout" => timeout = value.positive_seconds()?,
-                "fencing" => fencing = value.switch()?,
-                _ => return options.set_connection_option(name, value),
-            }
-            Ok(true)
-        })?;
-        let mut addresses = parse_addresses(list, &options.defaults, "server")?;
-        for (position, address) in addresses.iter().enumerate() {
-            if addresses[..position].iter().any(|earlier| earlier.is_same_server(address)) {
-                return Err(Error::value(format!("server {position} ({}) is listed twice", address.location())));
-            }
-        }
-        addresses.iter_mut().for_each(|address| address.weight = 1);
-        let number = |value: &Value<'_>, default: i64, name: &str| match value {
-            Value::Null => Ok(default),
-            _ => value.int_between(0, i32::MAX.into()).map_err(|error| error.about(name)),
+        let LockOptions { servers, retry_delay, attempts, timeout, fencing, persistent, .. } =
+            LockOptions::parse(list, retry_delay, retry_count, map)?;
+        let single = |server| match server {
+            LockServer::Single(address) => Ok(Address { weight: 1, ..address }),
+            LockServer::Cluster(_) => Err(Error::value("give either host or sentinels")),
         };
+        let addresses = servers.into_iter().map(single).collect::<Result<_>>()?;
         Ok(Self {
-            retry_delay: Duration::from_millis(number(retry_delay, 200, "$retryDelay")? as u64),
-            attempts: number(retry_count, 3, "$retryCount")?.max(1),
-            servers: Shards::new(addresses, &options)?,
-            owner: Owner::new(options.persistent),
+            retry_delay,
+            attempts,
+            servers: Shards::new(addresses, &Options::parse(&Value::Null)?)?,
+            owner: Owner::new(persistent),
             timeout,
             fencing,
             run_signal_handlers,

@@ -7,15 +7,15 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub use worker::{Limits, Worker};
+pub use worker::Worker;
 
-use crate::config::each_option;
+use crate::config::QueueOptions;
 use crate::error::{Error, Result};
 use crate::exec::{Calls, Client, NamedKey, Script};
-use crate::host;
 use crate::recipes::reshard::{self, Relocation};
 use crate::resp::Reply;
 use crate::routing::{Place, QUEUE_KEYS};
+use crate::runtime;
 use crate::system::{backoff, unique_token, unix_time};
 use crate::value::Value;
 
@@ -62,39 +62,22 @@ pub struct Queue {
     ready: NamedKey,
     parts: [Vec<u8>; 5],
     place: Place,
-    visibility_timeout: Duration,
-    max_attempts: i64,
-    backoff: Duration,
-    max_backoff: Duration,
+    options: QueueOptions,
     pub is_stopping: Cell<bool>,
 }
 
 impl Queue {
-    pub fn new(client: Rc<Client>, name: &[u8], options: &Value<'_>) -> Result<Self> {
+    pub fn new(client: Rc<Client>, name: &[u8], options: QueueOptions) -> Self {
         let ready = client.name_key(name);
         let place = client.topology.place(ready.key());
-        let mut queue = Self {
+        Self {
             parts: PARTS.map(|part| client.topology.own_key(place, &[QUEUE_KEYS, part, b":", &ready.full])),
             client,
             ready,
             place,
-            visibility_timeout: Duration::from_secs(60),
-            max_attempts: 5,
-            backoff: Duration::from_secs(1),
-            max_backoff: Duration::from_secs(300),
+            options,
             is_stopping: Cell::new(false),
-        };
-        each_option(options, |name, value| {
-            match name {
-                "visibility_timeout" => queue.visibility_timeout = value.positive_seconds()?,
-                "max_attempts" => queue.max_attempts = value.int_between(1, i64::MAX)?,
-                "backoff" => queue.backoff = value.seconds()?,
-                "max_backoff" => queue.max_backoff = value.seconds()?,
-                _ => return Ok(false),
-            }
-            Ok(true)
-        })?;
-        Ok(queue)
+        }
     }
 
     fn keys(&self) -> [&[u8]; 6] {
@@ -128,9 +111,10 @@ impl Queue {
 
     /// Takes the oldest job that is due, after acknowledging `done` in the same round trip.
     fn claim(&self, done: Option<&Claim>) -> Result<Found> {
-        let (token, most) = (unique_token()?, self.max_attempts.to_string());
+        let (token, most) = (unique_token()?, self.options.max_attempts.to_string());
         let done = done.map_or("", |claim| &claim.token).as_bytes();
-        let reply = self.run(&CLAIM, &[token.as_bytes(), &micros(self.visibility_timeout), most.as_bytes(), done])?;
+        let reply =
+            self.run(&CLAIM, &[token.as_bytes(), &micros(self.options.visibility_timeout), most.as_bytes(), done])?;
         let [attempts, payload] = Reply(&reply).fields();
         Ok(match (attempts.int(), payload.bytes()) {
             (Some(attempts), Some(payload)) => {
@@ -162,7 +146,7 @@ impl Queue {
                 Found::Nothing(due) => due,
             };
             let left = ends.saturating_duration_since(Instant::now());
-            if left.is_zero() || host::interrupt_pending() || self.wait([due, Some(left)])? {
+            if left.is_zero() || runtime::interrupt_pending() || self.wait([due, Some(left)])? {
                 return Ok(None);
             }
         }
@@ -180,7 +164,7 @@ impl Queue {
     }
 
     pub fn touch(&self, claim: &Claim) -> Result<bool> {
-        self.settle(claim, "touch", self.visibility_timeout, b"")
+        self.settle(claim, "touch", self.options.visibility_timeout, b"")
     }
 
     pub fn fail(&self, claim: &Claim, why: &[u8]) -> Result<bool> {
@@ -189,11 +173,16 @@ impl Queue {
 
     /// A job that has had all its attempts fails with `why` instead.
     pub fn retry(&self, claim: &Claim, delay: Option<Duration>, why: &[u8]) -> Result<bool> {
-        if claim.attempts >= self.max_attempts {
+        if claim.attempts >= self.options.max_attempts {
             return self.fail(claim, why);
         }
         let doublings = u32::try_from(claim.attempts - 1).unwrap_or(u32::MAX);
-        self.settle(claim, "retry", delay.unwrap_or_else(|| backoff(self.backoff, doublings, self.max_backoff)), b"")
+        self.settle(
+            claim,
+            "retry",
+            delay.unwrap_or_else(|| backoff(self.options.backoff, doublings, self.options.max_backoff)),
+            b"",
+        )
     }
 
     pub fn stats(&self) -> Result<Value<'static>> {

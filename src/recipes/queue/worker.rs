@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Claim, Found, Job, Queue};
+use crate::config::WorkLimits;
 use crate::error::{Error, ErrorKind, Result};
 use crate::system::{backoff, jittered, pause};
 
@@ -22,12 +23,6 @@ const PASSING_ERRORS: [&str; 10] = [
     "UNBLOCKED",
 ];
 
-#[derive(Default)]
-pub struct Limits {
-    pub jobs: Option<i64>,
-    pub time: Option<Duration>,
-}
-
 /// The userland side. An `Err` from any of these ends the loop.
 pub trait Worker {
     /// Gives the text of the error, if the handler threw.
@@ -46,7 +41,7 @@ enum JobResult {
 
 impl Queue {
     /// Returns how many jobs were handled, with or without success.
-    pub fn work(&self, worker: &dyn Worker, limits: &Limits) -> Result<i64> {
+    pub fn work(&self, worker: &dyn Worker, limits: &WorkLimits) -> Result<i64> {
         let mut owed = None;
         let handled = self.work_until_stopped(worker, limits, &mut owed);
         self.is_stopping.set(false);
@@ -57,7 +52,12 @@ impl Queue {
         }
     }
 
-    fn work_until_stopped(&self, worker: &dyn Worker, limits: &Limits, owed: &mut Option<JobResult>) -> Result<i64> {
+    fn work_until_stopped(
+        &self,
+        worker: &dyn Worker,
+        limits: &WorkLimits,
+        owed: &mut Option<JobResult>,
+    ) -> Result<i64> {
         let ends = limits.time.map(|time| Instant::now() + time);
         let (mut handled, mut failures) = (0, 0);
         loop {

@@ -11,9 +11,9 @@ use super::journal::{JOURNAL, JournalEntry, PARKED, Purpose, TICKETS};
 use super::scripts::{FETCH, FINISH, LAND, OPEN, PUT_BACK, RETIRE, TAKE};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::exec::{Calls, Client};
-use crate::host;
 use crate::resp::Reply;
 use crate::routing::Place;
+use crate::runtime;
 use crate::system::millis;
 
 /// The most time past the deadline that undoing a failed move may take.
@@ -217,7 +217,7 @@ pub fn parked_remark(parked: &[u8]) -> String {
 
 /// The largest dump that may come through the client. It is held twice for a moment.
 pub fn most_bytes(client: &Client) -> usize {
-    client.options().max_move_bytes.min(host::memory_room() / 2)
+    client.options().max_move_bytes.min(runtime::memory_room() / 2)
 }
 
 pub fn too_large(client: &Client, key: &[u8], size: i64) -> Error {

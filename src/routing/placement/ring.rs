@@ -1,10 +1,11 @@
 //! The consistent-hash rings of Predis and RedisArray.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Once};
 
 use crate::config::{Address, Distribution, Host, Source};
 use crate::memo::Memo;
+use crate::runtime;
 
 type Members = Vec<(String, u32)>;
 
@@ -19,19 +20,10 @@ pub struct Ring {
 impl Ring {
     /// Built once in a process; `None` for a distribution that has no ring.
     pub fn shared(distribution: Distribution, shards: &[Address]) -> Option<Arc<Self>> {
-        let label = |shard: &Address| match (distribution, &shard.source) {
-            (Distribution::RedisArrayConsistent, _) => shard.name.clone(),
-            // Predis writes an IPv6 host without brackets.
-            (_, Source::Fixed(server)) => match &server.host {
-                Host::Tcp(name, port) => format!("{name}:{port}"),
-                Host::Unix(_) => shard.location(),
-            },
-            (_, Source::Sentinel(_)) => shard.location(),
-        };
         if matches!(distribution, Distribution::Crc32 | Distribution::RedisArray) {
             return None;
         }
-        let members = shards.iter().map(|shard| (label(shard), shard.weight)).collect();
+        let members = shards.iter().map(|shard| (name_on_ring(distribution, shard), shard.weight)).collect();
         Some(RINGS.get_or_build((distribution, members), |(_, members)| Arc::new(Self::build(distribution, members))))
     }
 
@@ -54,7 +46,28 @@ impl Ring {
                 points.extend(md5_words(format!("{label}-{digest}").as_bytes()).map(|point| (point, position)));
             }
         }
-        Self { distribution, points: points.into_iter().collect() }
+        let ring = Self { distribution, points: points.into_iter().collect() };
+        ring.warn_of_unused_shard(members);
+        ring
+    }
+
+    fn warn_of_unused_shard(&self, members: &Members) {
+        static ONCE: Once = Once::new();
+        let used: HashSet<u32> = self.points.iter().map(|&(_, position)| position).collect();
+        let Some((position, (name, _))) = (0..).zip(members).find(|(position, _)| !used.contains(position)) else {
+            return;
+        };
+        runtime::warn_once(&ONCE, || {
+            let cause = match members.iter().filter(|(other, _)| other == name).count() {
+                1 => "its weight is too small beside the others",
+                _ => {
+                    "another shard has its name on the ring; give each its own, as in ['host' => $host, 'name' => 'one']"
+                }
+            };
+            format!(
+                "shard {position} ({name}) gets no keys: {cause}. Changing that moves keys, so set the option previous"
+            )
+        });
     }
 
     pub fn position(&self, hashed: &[u8]) -> u32 {
@@ -70,6 +83,19 @@ impl Ring {
             _ => first_from(!crc32fast::hash(hashed)),
         };
         point.map_or(0, |&(_, position)| position)
+    }
+}
+
+fn name_on_ring(distribution: Distribution, shard: &Address) -> String {
+    match (&shard.ring_name, &shard.source) {
+        (Some(name), _) => name.clone(),
+        _ if distribution == Distribution::RedisArrayConsistent => shard.label.clone(),
+        // Predis writes an IPv6 host without brackets.
+        (_, Source::Fixed(server)) => match &server.host {
+            Host::Tcp(name, port) => format!("{name}:{port}"),
+            Host::Unix(_) => shard.location(),
+        },
+        (_, Source::Sentinel(_)) => shard.location(),
     }
 }
 

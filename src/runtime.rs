@@ -1,11 +1,13 @@
 //! What the core asks of the program that it runs in. No hook may run userland code.
 
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 pub struct Hooks {
     pub memory_room: fn() -> usize,
     pub reclaim_memory: fn(),
     pub interrupt_pending: fn() -> bool,
+    pub setting: fn(&str) -> Option<String>,
+    pub warn: fn(&str),
 }
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
@@ -30,4 +32,14 @@ pub fn reclaim_memory() -> usize {
 /// Whether a signal handler is waiting to run.
 pub fn interrupt_pending() -> bool {
     HOOKS.get().is_some_and(|hooks| (hooks.interrupt_pending)())
+}
+
+/// A php.ini setting, unless it is empty.
+pub fn setting(name: &str) -> Option<String> {
+    HOOKS.get().and_then(|hooks| (hooks.setting)(name))
+}
+
+/// Logs input that works but is probably a mistake. Each kind has its own `once`, so a busy site logs it one time.
+pub fn warn_once(once: &Once, message: impl FnOnce() -> String) {
+    once.call_once(|| HOOKS.get().map_or((), |hooks| (hooks.warn)(&message())));
 }

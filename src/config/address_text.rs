@@ -1,0 +1,161 @@
+//! An address that is one string: `host[:port[:db]]`, a URL or a socket path.
+
+use std::net::Ipv6Addr;
+
+use redis::{ConnectionAddr, IntoConnectionInfo};
+
+use super::{Credentials, Host};
+use crate::error::{Error, Result};
+use crate::value::Value;
+
+const LONGEST_ADDRESS: usize = 4096;
+const LONGEST_SOCKET_PATH: usize = 107;
+
+/// What the string says. A tuple or a map around it can say more.
+#[derive(Default)]
+pub struct AddressText {
+    pub host: String,
+    pub port: Option<u16>,
+    pub db: u32,
+    pub credentials: Option<Credentials>,
+    pub uses_tls: bool,
+}
+
+impl AddressText {
+    pub fn parse(text: &str) -> Result<Self> {
+        if text.len() > LONGEST_ADDRESS {
+            return Err(Error::value(format!("the address is longer than {LONGEST_ADDRESS} bytes")));
+        }
+        if let Some((scheme, rest)) = text.split_once("://") {
+            return Self::from_url(&scheme.to_ascii_lowercase(), rest);
+        }
+        if text.starts_with('/') || (text.contains("::") && text.parse::<Ipv6Addr>().is_ok()) {
+            return Ok(Self { host: text.to_owned(), ..Self::default() });
+        }
+        if text.contains('@') {
+            return Err(Error::value("a login needs the URL form, redis://user:password@host:port"));
+        }
+        let (host, rest) = split_host(text);
+        let mut address = Self { host: host.to_owned(), ..Self::default() };
+        let mut fields = rest.split(':').map(Value::from);
+        let (after_host, port, db) = (fields.next(), fields.next(), fields.next());
+        if after_host.is_some_and(|field| !field.bytes().is_empty()) || fields.next().is_some() {
+            return Err(Error::value("expected host[:port[:db]], with an IPv6 host in brackets"));
+        }
+        if let Some(port) = port {
+            address.set_port(&port).map_err(|error| error.about("the port"))?;
+        }
+        if let Some(db) = db {
+            address.db = parse_db(&db).map_err(|error| error.about("the db"))?;
+        }
+        Ok(address)
+    }
+
+    fn from_url(scheme: &str, rest: &str) -> Result<Self> {
+        let (known_scheme, uses_tls) = match scheme {
+            "redis" | "valkey" | "tcp" => ("redis", false),
+            "rediss" | "valkeys" | "tls" | "ssl" => ("redis", true),
+            "unix" => ("unix", false),
+            _ => return Err(Error::value("the scheme must be redis, rediss, valkey, valkeys, tcp, tls or unix")),
+        };
+        if rest.parse::<Ipv6Addr>().is_ok() {
+            return Ok(Self { host: rest.to_owned(), uses_tls, ..Self::default() });
+        }
+        let url = redis::parse_redis_url(&format!("{known_scheme}://{rest}"))
+            .filter(|url| url.fragment().is_none())
+            .ok_or_else(|| Error::value("not a valid URL: check its host and port, and percent-encode its password"))?;
+        let mut db_parameter = None;
+        for (name, value) in url.query_pairs() {
+            match &*name {
+                "db" | "database" => db_parameter = Some(value.into_owned()),
+                "user" | "pass" if known_scheme == "unix" => {}
+                // The crate would pass over it in silence.
+                _ => {
+                    let forms = "redis://user:password@host:port/db or unix:///path?db=2";
+                    return Err(Error::value(format!("unknown URL parameter: write {forms}")));
+                }
+            }
+        }
+        let port = url.port();
+        let info = url.into_connection_info().map_err(|cause| Error::value(cause.to_string()))?;
+        let login = info.redis_settings();
+        let db = db_parameter.as_deref().map_or(Value::Int(login.db()), Value::from);
+        let part = |text: Option<&str>| text.unwrap_or_default().as_bytes().to_vec();
+        let mut address = Self {
+            host: match info.addr() {
+                ConnectionAddr::Tcp(host, _) => host.clone(),
+                path => path.to_string(),
+            },
+            port: None,
+            db: parse_db(&db).map_err(|error| error.about("the db"))?,
+            credentials: Credentials::new(part(login.username()), part(login.password())),
+            uses_tls,
+        };
+        if login.db() != 0 && login.db() != i64::from(address.db) {
+            return Err(Error::value("the URL names two dbs"));
+        }
+        if let Some(port) = port {
+            address.set_port(&Value::Int(port.into())).map_err(|error| error.about("the port"))?;
+        }
+        Ok(address)
+    }
+
+    pub fn set_port(&mut self, port: &Value<'_>) -> Result<()> {
+        // phpredis users pass 0 or -1 beside a socket path.
+        if !self.host.starts_with('/') {
+            self.port = Some(port.int_between(1, 65535)? as u16);
+        }
+        Ok(())
+    }
+
+    pub fn to_host(&self, default_port: u16) -> Result<Host> {
+        let (host, port) = (&self.host, self.port.unwrap_or(default_port));
+        if host.starts_with('/') {
+            if host.contains('?') {
+                return Err(Error::value("a socket path with parameters needs the URL form, unix:///path?db=2"));
+            }
+            if host.len() > LONGEST_SOCKET_PATH || host.contains('\0') {
+                return Err(Error::value(format!("a socket path has at most {LONGEST_SOCKET_PATH} bytes, and no NUL")));
+            }
+            return Ok(Host::Unix(host.into()));
+        }
+        let unbracketed = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
+        if unbracketed.contains(':') && unbracketed.parse::<Ipv6Addr>().is_ok() {
+            return Ok(Host::Tcp(unbracketed.to_owned(), port));
+        }
+        if host.is_empty() {
+            return Err(Error::value("the host is empty"));
+        }
+        if host.len() > 253 || !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
+            return Err(Error::value("the host is not a name or an IP address"));
+        }
+        Ok(Host::Tcp(host.clone(), port))
+    }
+}
+
+pub fn parse_db(value: &Value<'_>) -> Result<u32> {
+    Ok(value.int_between(0, i32::MAX.into())? as u32)
+}
+
+fn split_host(text: &str) -> (&str, &str) {
+    let end = if text.starts_with('[') { text.find(']').map(|end| end + 1) } else { text.find(':') };
+    text.split_at(end.unwrap_or(text.len()))
+}
+
+/// An address that did not parse, less every part where a password could stand.
+pub fn redacted(text: &str) -> String {
+    let (scheme, rest) = match text.split_once("://") {
+        Some((scheme, rest)) if scheme.bytes().all(|byte| byte.is_ascii_alphabetic()) => (format!("{scheme}://"), rest),
+        _ => (String::new(), text),
+    };
+    let (login, rest) = match rest.rsplit_once('@') {
+        Some((login, _)) if login.contains(['?', ',']) => return format!("{scheme}***"),
+        Some((_, rest)) => ("***@", rest),
+        None => ("", rest),
+    };
+    let (host, rest) = split_host(rest.split(['?', '#', ',', ';', ' ']).next().unwrap_or_default());
+    // What is no port or db may be a password whose host was forgotten.
+    let is_harmless = |field: &str| field.is_empty() || field == "-1" || field.parse::<u16>().is_ok();
+    let fields: Vec<&str> = rest.split(':').map(|field| if is_harmless(field) { field } else { "***" }).collect();
+    format!("{scheme}{login}{host}{}", fields.join(":"))
+}

@@ -1,0 +1,89 @@
+//! The servers and options of `RedLock`.
+
+use std::time::Duration;
+
+use super::address::{each_address, parse_address};
+use super::options::parse_persistent;
+use super::{Address, Defaults, OptionMap, parse_addresses};
+use crate::error::{Error, Result};
+use crate::value::Value;
+
+/// What gives one vote.
+pub enum LockServer {
+    Single(Address),
+    /// By its seeds.
+    Cluster(Vec<Address>),
+}
+
+impl LockServer {
+    fn parse(entry: &Value<'_>, defaults: &Defaults) -> Result<Self> {
+        let Some(seeds) = entry.get("cluster") else { return parse_address(entry, defaults).map(Self::Single) };
+        let own = OptionMap::read(entry, |given| given.get("cluster", Ok).and_then(|_| Defaults::read(given)))?;
+        let credentials = own.credentials.or_else(|| defaults.credentials.clone());
+        let defaults = Defaults { credentials, tls: own.tls.or_else(|| defaults.tls.clone()) };
+        let seeds = parse_addresses(seeds, &defaults, "seed")?;
+        defaults.warn_of_unused_tls(&seeds);
+        Ok(Self::Cluster(seeds))
+    }
+
+    fn addresses(&self) -> &[Address] {
+        match self {
+            Self::Single(address) => std::slice::from_ref(address),
+            Self::Cluster(seeds) => seeds,
+        }
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.addresses().iter().any(|ours| other.addresses().iter().any(|theirs| ours.is_same_server(theirs)))
+    }
+}
+
+pub struct LockOptions {
+    pub servers: Vec<LockServer>,
+    pub retry_delay: Duration,
+    pub attempts: i64,
+    /// For one round over all servers.
+    pub timeout: Duration,
+    pub fencing: bool,
+    pub prefix: Vec<u8>,
+    pub persistent: Option<bool>,
+}
+
+impl LockOptions {
+    /// Takes the constructor's arguments.
+    pub fn parse(list: &Value<'_>, retry_delay: &Value<'_>, retry_count: &Value<'_>, map: &Value<'_>) -> Result<Self> {
+        let number = |value: &Value<'_>, default: i64, name: &str| match value {
+            Value::Null => Ok(default),
+            _ => value.int_between(0, i32::MAX.into()).map_err(|error| error.about(name)),
+        };
+        OptionMap::read(map, |given| {
+            Ok(Self {
+                timeout: given.get("timeout", Value::positive_seconds)?.unwrap_or(Duration::from_millis(500)),
+                fencing: given.get("fencing", Value::switch)?.unwrap_or(false),
+                prefix: Vec::new(),
+                persistent: given.get("persistent", parse_persistent)?.flatten(),
+                servers: parse_servers(list, &Defaults::read(given)?)?,
+                retry_delay: Duration::from_millis(number(retry_delay, 200, "$retryDelay")? as u64),
+                attempts: number(retry_count, 3, "$retryCount")?.max(1),
+            })
+        })
+    }
+}
+
+fn parse_servers(list: &Value<'_>, defaults: &Defaults) -> Result<Vec<LockServer>> {
+    let servers =
+        each_address(list, "server", |entry| LockServer::parse(entry, defaults)).map_err(|error| {
+            match list.get("cluster") {
+                Some(_) => Error::value("the server list is a single address: wrap it in another array"),
+                None => error,
+            }
+        })?;
+    for (position, server) in servers.iter().enumerate() {
+        if servers[..position].iter().any(|earlier| earlier.overlaps(server)) {
+            let location = server.addresses()[0].location();
+            return Err(Error::value(format!("server {position} ({location}) is listed twice")));
+        }
+    }
+    defaults.warn_of_unused_tls(servers.iter().flat_map(LockServer::addresses));
+    Ok(servers)
+}

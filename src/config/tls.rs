@@ -1,0 +1,137 @@
+//! TLS settings, under the names of PHP's own `ssl` stream options.
+
+use openssl::hash::MessageDigest;
+
+use super::OptionMap;
+use crate::error::{Error, Result};
+use crate::runtime;
+use crate::value::Value;
+
+/// A set of protocol versions, in the bits of PHP's `STREAM_CRYPTO_*` constants.
+pub type TlsVersions = u8;
+
+const TLS_1_0: TlsVersions = 1 << 3;
+const ALL_VERSIONS: TlsVersions = 0b1111 * TLS_1_0;
+/// PHP's limit on the length of a chain.
+const VERIFY_DEPTH: u32 = 9;
+
+/// Has no `Debug`, so that the passphrase cannot reach a message.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct TlsOptions {
+    pub cafile: Option<String>,
+    pub capath: Option<String>,
+    /// `openssl.cafile` and `openssl.capath`, which count where neither option is given.
+    pub ini_cafile: Option<String>,
+    pub ini_capath: Option<String>,
+    pub local_cert: Option<String>,
+    pub local_pk: Option<String>,
+    pub passphrase: Vec<u8>,
+    pub peer_name: Option<String>,
+    /// Digest names, each with the certificate's digest in hex.
+    pub peer_fingerprint: Vec<(String, String)>,
+    pub verify_peer: bool,
+    pub verify_peer_name: bool,
+    pub allow_self_signed: bool,
+    pub verify_depth: u32,
+    pub sni_enabled: bool,
+    pub ciphers: Option<String>,
+    pub security_level: Option<u32>,
+    pub alpn_protocols: Option<String>,
+    /// `None` leaves the choice to the system's OpenSSL.
+    pub versions: Option<TlsVersions>,
+}
+
+impl TlsOptions {
+    pub fn standard() -> Result<Self> {
+        Self::parse(&Value::list([]))
+    }
+
+    pub fn parse(map: &Value<'_>) -> Result<Self> {
+        if !matches!(map, Value::Array(_)) {
+            return Err(Error::value("must be an array of settings, such as cafile and local_cert"));
+        }
+        let tls = OptionMap::read(map, Self::read)?;
+        if tls.local_pk.is_some() && tls.local_cert.is_none() {
+            return Err(Error::value("local_pk needs local_cert"));
+        }
+        Ok(tls)
+    }
+
+    fn read(given: &mut OptionMap<'_>) -> Result<Self> {
+        // Nothing is compressed, resumed or captured here, whatever these say.
+        for name in ["disable_compression", "no_ticket", "capture_peer_cert", "capture_peer_cert_chain"] {
+            given.get(name, Value::switch)?;
+        }
+        let number = |most: i64| move |value: &Value<'_>| value.int_between(0, most).map(|number| number as u32);
+        let verify_peer = given.get("verify_peer", Value::switch)?.unwrap_or(true);
+        Ok(Self {
+            cafile: given.get("cafile", path)?.flatten(),
+            capath: given.get("capath", path)?.flatten(),
+            ini_cafile: runtime::setting("openssl.cafile"),
+            ini_capath: runtime::setting("openssl.capath"),
+            local_cert: given.get("local_cert", path)?.flatten(),
+            local_pk: given.get("local_pk", path)?.flatten(),
+            passphrase: given.get("passphrase", passphrase)?.unwrap_or_default(),
+            peer_name: given.get("peer_name", text)?.flatten(),
+            peer_fingerprint: given.get("peer_fingerprint", fingerprints)?.unwrap_or_default(),
+            verify_peer,
+            verify_peer_name: given.get("verify_peer_name", Value::switch)?.unwrap_or(verify_peer),
+            allow_self_signed: given.get("allow_self_signed", Value::switch)?.unwrap_or(false),
+            verify_depth: given.get("verify_depth", number(100))?.unwrap_or(VERIFY_DEPTH),
+            sni_enabled: given.get("SNI_enabled", Value::switch)?.unwrap_or(true),
+            ciphers: given.get("ciphers", text)?.flatten(),
+            security_level: given.get("security_level", number(5))?,
+            alpn_protocols: given.get("alpn_protocols", text)?.flatten(),
+            versions: versions(given)?,
+        })
+    }
+}
+
+/// OpenSSL takes C strings. An empty one is none.
+fn text(value: &Value<'_>) -> Result<Option<String>> {
+    match value.trimmed()? {
+        text if text.contains('\0') => Err(Error::value("cannot hold a NUL")),
+        text => Ok(Some(text.to_owned()).filter(|text| !text.is_empty())),
+    }
+}
+
+/// Absolute, because php-fpm changes directory for each request and the pool outlives it.
+fn path(value: &Value<'_>) -> Result<Option<String>> {
+    let Some(path) = text(value)? else { return Ok(None) };
+    let absolute = std::fs::metadata(&path).and_then(|_| std::path::absolute(&path));
+    let absolute = absolute.map_err(|cause| Error::value(format!("cannot read {}: {cause}", path.escape_debug())))?;
+    Ok(Some(absolute.to_string_lossy().into_owned()))
+}
+
+fn passphrase(value: &Value<'_>) -> Result<Vec<u8>> {
+    // `getenv()` gives false for a variable that is not set.
+    if *value == Value::Bool(false) { Ok(Vec::new()) } else { value.binary() }
+}
+
+/// A bare string is an MD5 or a SHA-1 digest, by its length.
+fn fingerprints(value: &Value<'_>) -> Result<Vec<(String, String)>> {
+    let mistake = || Error::value("must be an MD5 or SHA-1 digest in hex, or an array such as ['sha256' => $digest]");
+    let checked = |name: &str, digest: &Value<'_>| {
+        let digest = digest.trimmed()?.replace(':', "").to_lowercase();
+        let size = (!name.contains('\0')).then(|| MessageDigest::from_name(name)).flatten().map(|kind| kind.size());
+        (size.map(|size| size * 2) == Some(digest.len())).then(|| (name.to_owned(), digest)).ok_or_else(mistake)
+    };
+    match value.entries() {
+        [] => Ok(vec![checked("md5", value).or_else(|_| checked("sha1", value)).map_err(|_| mistake())?]),
+        entries => entries.iter().map(|(name, digest)| checked(name.trimmed()?, digest)).collect(),
+    }
+}
+
+fn versions(given: &mut OptionMap<'_>) -> Result<Option<TlsVersions>> {
+    let mut read = |name| given.get(name, |value| value.int_between(0, 127).map(|bits| bits as u8 & ALL_VERSIONS));
+    let (method, lowest, highest) = (read("crypto_method")?, read("min_proto_version")?, read("max_proto_version")?);
+    if method.or(lowest).or(highest).is_none() {
+        return Ok(None);
+    }
+    let from_lowest = lowest.filter(|&bit| bit > 0).map_or(ALL_VERSIONS, |bit| !(bit - 1));
+    let to_highest = highest.filter(|&bit| bit > 0).map_or(ALL_VERSIONS, |bit| bit | (bit - 1));
+    match method.unwrap_or(ALL_VERSIONS) & from_lowest & to_highest {
+        0 => Err(Error::value("crypto_method, min_proto_version and max_proto_version leave no version of TLS")),
+        versions => Ok(Some(versions)),
+    }
+}
