@@ -1,7 +1,10 @@
 //! One error type, divided by what the caller may do next.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
+
+use crate::resp::{ErrorCode, ErrorLine};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -13,8 +16,14 @@ pub enum ErrorKind {
     Type,
     /// The call cannot be served in this state or configuration, or went past a limit.
     Refused,
+    /// A key cannot be taken to another shard until a person steps in.
+    Immovable,
     /// The server was not reached, or a read got no reply. Safe to repeat.
     Connection,
+    /// The server refused the login.
+    Auth,
+    /// The server refused the db, or one side refused the other's TLS.
+    Misconfigured,
     /// A write was sent and no reply came.
     OutcomeUnknown,
     /// The server answered with an error.
@@ -22,7 +31,7 @@ pub enum ErrorKind {
     CrossShard,
     PoolExhausted,
     Lock,
-    /// Userland code threw, exited or died. The host knows the rest.
+    /// Userland code threw, exited or died. PHP knows the rest.
     Userland,
 }
 
@@ -30,25 +39,34 @@ pub enum ErrorKind {
 #[derive(Clone, Debug)]
 pub struct Error(Arc<Details>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Details {
     kind: ErrorKind,
     message: String,
+    /// The message is a cause of this length, and perhaps a remark on what became of the data.
+    cause_length: usize,
     shards: Vec<String>,
+    /// The server's error reply, if that is the cause.
+    reply: Option<String>,
 }
 
 impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self::on_shards(kind, message, Vec::new())
+        Self::build(kind, message.into(), Vec::new(), None)
     }
 
-    pub fn on_shards(kind: ErrorKind, message: impl Into<String>, shards: Vec<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), shards }))
+    fn build(kind: ErrorKind, message: String, shards: Vec<String>, reply: Option<String>) -> Self {
+        Self(Arc::new(Details { kind, cause_length: message.len(), message, shards, reply }))
     }
 
     pub fn on_shard(kind: ErrorKind, shard: &str, cause: &str) -> Self {
-        Self::on_shards(kind, format!("{shard}: {cause}"), vec![shard.to_owned()])
+        Self::build(kind, format!("{shard}: {cause}"), vec![shard.to_owned()], None)
+    }
+
+    pub fn from_reply(shard: String, line: ErrorLine<'_>) -> Self {
+        let text = line.text();
+        Self::build(ErrorKind::Server, format!("{text} (on {shard})"), vec![shard], Some(text))
     }
 
     pub fn value(message: impl Into<String>) -> Self {
@@ -59,26 +77,25 @@ impl Error {
         Self::new(ErrorKind::Refused, message)
     }
 
-    /// Joins the failures of one call. An unknown outcome outranks the rest: it forbids a blind repeat.
+    /// Joins the failures of one call. An unknown outcome decides the kind, since it forbids a blind repeat;
+    /// next comes a failure that waiting cannot mend.
     pub fn join<'a>(errors: impl IntoIterator<Item = &'a Error>) -> Option<Self> {
         const MOST_CAUSES: usize = 16;
-        let mut causes: Vec<&str> = Vec::new();
-        let mut shards: Vec<String> = Vec::new();
+        let rank = |kind| match kind {
+            ErrorKind::OutcomeUnknown => 0,
+            ErrorKind::Auth | ErrorKind::Misconfigured => 1,
+            _ => 2,
+        };
+        let (mut causes, mut shards, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         let mut kind = None;
         for error in errors {
-            if kind.is_none() || error.kind() == ErrorKind::OutcomeUnknown {
-                kind = Some(error.kind());
-            }
+            kind = kind.into_iter().chain([error.kind()]).min_by_key(|&kind| rank(kind));
             if causes.len() < MOST_CAUSES && !causes.contains(&error.message()) {
                 causes.push(error.message());
             }
-            for shard in error.shards() {
-                if !shards.contains(shard) {
-                    shards.push(shard.clone());
-                }
-            }
+            shards.extend(error.shards().iter().filter(|&shard| seen.insert(shard)).cloned());
         }
-        Some(Self::on_shards(kind?, causes.join("; "), shards))
+        Some(Self::build(kind?, causes.join("; "), shards, None))
     }
 
     /// The same error, with `subject` saying what it is about.
@@ -87,7 +104,19 @@ impl Error {
     }
 
     pub fn reworded(&self, kind: ErrorKind, message: String) -> Self {
-        Self::on_shards(kind, message, self.shards().to_vec())
+        Self::build(kind, message, self.shards().to_vec(), None)
+    }
+
+    /// The same cause, with `remark` in place of any earlier one.
+    pub fn with_remark(&self, kind: ErrorKind, remark: &str) -> Self {
+        let message = format!("{}; {remark}", &self.0.message[..self.0.cause_length]);
+        Self(Arc::new(Details { kind, message, ..Details::clone(&self.0) }))
+    }
+
+    /// For an outcome that has become known: `remark` says what it is.
+    pub fn with_known_outcome(&self, remark: &str) -> Self {
+        let kind = if self.kind() == ErrorKind::OutcomeUnknown { ErrorKind::Connection } else { self.kind() };
+        self.with_remark(kind, remark)
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -100,6 +129,32 @@ impl Error {
 
     pub fn shards(&self) -> &[String] {
         &self.0.shards
+    }
+
+    pub fn reply(&self) -> Option<ErrorLine<'_>> {
+        self.0.reply.as_ref().map(|text| ErrorLine(text.as_bytes()))
+    }
+
+    pub fn code(&self) -> Option<ErrorCode> {
+        self.reply().map(ErrorLine::code)
+    }
+
+    /// False only if the command is known to have changed nothing.
+    pub fn may_have_run(&self) -> bool {
+        use ErrorKind::*;
+        match self.reply() {
+            Some(line) => line.code() == ErrorCode::Other || line.is_from_inside_script(),
+            None => !matches!(self.kind(), Connection | Auth | Misconfigured | PoolExhausted),
+        }
+    }
+
+    /// Whether trying again later may succeed with nobody's help.
+    pub fn may_pass(&self) -> bool {
+        match self.kind() {
+            ErrorKind::Server => self.code().is_some_and(ErrorCode::is_passing),
+            ErrorKind::Auth | ErrorKind::Misconfigured | ErrorKind::Immovable => false,
+            _ => true,
+        }
     }
 }
 
@@ -116,10 +171,4 @@ pub fn quoted(bytes: &[u8]) -> String {
         Some((head, [_, ..])) => format!("\"{}...\"", head.escape_ascii()),
         _ => format!("\"{}\"", bytes.escape_ascii()),
     }
-}
-
-/// A server's error line, less the arguments that "unknown command" echoes: they hold values and passwords.
-pub fn server_text(line: &[u8]) -> String {
-    let end = memchr::memmem::find(line, b", with args beginning with").unwrap_or(line.len());
-    String::from_utf8_lossy(&line[..end]).into_owned()
 }

@@ -47,7 +47,7 @@ pub fn pause(time: Duration) -> bool {
     rustix::event::poll(&mut [], Some(&time.try_into().unwrap_or_default())).is_err()
 }
 
-/// glibc gives freed memory back to the kernel from 128 KiB on, which every pipeline would then report_result for in page
+/// glibc gives freed memory back to the kernel from 128 KiB on, which every pipeline would then pay for in page
 /// faults. Once it has freed one larger block, it keeps up to twice that size.
 pub fn keep_heap_between_calls() {
     static ONCE: std::sync::Once = std::sync::Once::new();

@@ -104,7 +104,10 @@ scenarios([
             }
         }
         holds(!str_contains(print_r($redis, true) . var_export($redis, true), 'hunter2'), 'a dump');
-        throws(ConnectionException::class, 'login failed: WRONGPASS', $attempts[0]);
+        throws(RedisShard\AuthException::class, 'login failed: WRONGPASS', $attempts[0]);
+        $asUser = new RedisShard(["redis://hunter2@127.0.0.1:$port"]);
+        $error = throws(RedisShard\AuthException::class, 'redis://:password@host', $asUser->ping(...));
+        same([true, false], [$error instanceof ConnectionException, str_contains("$error", 'hunter2')]);
     },
 ]);
 ?>

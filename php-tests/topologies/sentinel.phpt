@@ -41,7 +41,7 @@ scenarios([
         $ping = fn (array $changes) => (new RedisShard([$changes + $shard], ['read_timeout' => 1]))->ping(...);
         $live = ['sentinels' => addresses($sentinels)];
         throws(ConnectionException::class, 'does not know this service', $ping(['service' => 'other'] + $live));
-        throws(ConnectionException::class, 'WRONGPASS', $ping(['sentinel_auth' => 'wrong'] + $live));
+        throws(RedisShard\AuthException::class, 'WRONGPASS', $ping(['sentinel_auth' => 'wrong'] + $live));
         $mistaken = new Server([], "sentinel monitor main 127.0.0.1 $replica->port 2\n");
         throws(
             ConnectionException::class,

@@ -139,6 +139,16 @@ scenarios([
             same([2, $stats(0, 0, 0, 0)], [$queue->work(fn () => null, ['max_jobs' => 2]), $queue->stats()]);
         }
     },
+    'work() throws what waiting cannot mend' => function () {
+        $server = new Server(['--requirepass', 'pw']);
+        $work = fn (int $db, ?string $auth) => fn () => (new RedisShard(["$server->address:$db"], ['auth' => $auth]))
+            ->queue('mail')->work(fn () => null, ['max_seconds' => 5]);
+        throws(RedisShard\AuthException::class, 'WRONGPASS', $work(0, 'wrong'));
+        throws(RedisShard\AuthException::class, 'needs a login', $work(1, null));
+        throws(ServerException::class, 'unauthenticated', $work(0, null));
+        throws(ServerException::class, 'unauth', fn () => (new RedisShard([$server->address]))->mget(range(1, 20)));
+        throws(RedisShard\ConnectionException::class, 'cannot select db 99', $work(99, 'pw'));
+    },
 ]);
 ?>
 --EXPECT--

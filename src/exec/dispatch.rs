@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 
 use super::{Client, Replies, Span};
 use crate::config::Server;
-use crate::error::{Error, ErrorKind, server_text};
-use crate::resp::Reply;
+use crate::error::{Error, ErrorKind};
+use crate::resp::{ErrorCode, ErrorLine, Reply};
 use crate::routing::{Place, Redirect, Route, Topology};
 use crate::system::backoff;
 use crate::transport::{Cause, Claim, ExchangeOptions, Failure, ServerBatch, exchange};
@@ -243,19 +243,18 @@ impl Dispatch<'_> {
             1 => reply.error(),
             _ => reply.sequence().last().and_then(Reply::error).and_then(|_| reply.sequence().find_map(Reply::error)),
         };
-        if let Some(line) = line.map(<[u8]>::to_vec) {
-            self.refused(pending.clone(), batch, &line);
+        if let Some(line) = line.map(|line| line.0.to_vec()) {
+            self.refused(pending.clone(), batch, ErrorLine(&line));
         }
     }
 
     #[cold]
-    fn refused(&mut self, pending: Pending, batch: &ServerBatch, line: &[u8]) {
+    fn refused(&mut self, pending: Pending, batch: &ServerBatch, line: ErrorLine<'_>) {
         let parcel = &self.parcels[pending.parcel];
         let topology = &self.client.topology;
         let redirect = match topology {
-            _ if line.starts_with(b"READONLY You can't write") || line.starts_with(b"UNBLOCKED force unblock") => {
-                // A script may have written before it met this.
-                let in_script = memchr::memmem::find(line, b"script").is_some();
+            _ if matches!(line.code(), ErrorCode::ReadOnly | ErrorCode::Unblocked) => {
+                let in_script = line.is_from_inside_script();
                 (topology.doubt(parcel.place, &batch.server) && !in_script).then_some(Redirect::Later)
             }
             Topology::Cluster(cluster) => cluster.redirect(line, &batch.server),
@@ -265,9 +264,8 @@ impl Dispatch<'_> {
             Some(_) if self.is_tied_to_a_socket() => {}
             Some(Redirect::Ask(server)) => self.again.push(Pending { asking: Some(server), ..pending }),
             Some(Redirect::Moved | Redirect::Later) => self.again.push(Pending { asking: None, ..pending }),
-            None if self.client.options().proxy && is_backend_failure(line) => {
-                let failure =
-                    Failure { cause: Cause::Lost, detail: format!("behind the proxy: {}", server_text(line)) };
+            None if self.client.options().proxy && line.is_backend_failure() => {
+                let failure = Failure { cause: Cause::Lost, detail: format!("behind the proxy: {}", line.text()) };
                 let error = failure.error(&topology.name(parcel.place), !parcel.is_read);
                 self.replies.results[self.first + pending.parcel] = Err(error);
             }
@@ -306,7 +304,7 @@ impl Dispatch<'_> {
             let was_sent = pending.wire_end <= batch.sent;
             let repeats = match failure.cause {
                 Cause::Lost => !pending.was_resent || (may_move && !was_sent),
-                Cause::Unreached => may_move && !is_lasting(&failure),
+                Cause::Unreached => may_move,
                 _ => false,
             };
             if may_repeat && repeats {
@@ -315,16 +313,4 @@ impl Dispatch<'_> {
             }
         }
     }
-}
-
-/// No failover mends a wrong password, db or certificate.
-fn is_lasting(failure: &Failure) -> bool {
-    ["login failed", "cannot select db", "cannot connect: TLS:"].iter().any(|start| failure.detail.starts_with(start))
-}
-
-/// twemproxy reports a backend that is down as a plain `ERR`, which would look like a cache miss.
-fn is_backend_failure(line: &[u8]) -> bool {
-    ["ERR Connection ", "ERR Broken pipe", "ERR Host is down", "ERR No route to host", "ERR Network is ", "ERR unknown"]
-        .iter()
-        .any(|start| line.starts_with(start.as_bytes()) && !line.starts_with(b"ERR unknown "))
 }

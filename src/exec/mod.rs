@@ -15,8 +15,8 @@ pub use replies::{Replies, Span};
 pub use script::{Calls, Script};
 
 use crate::config::{Options, parse_addresses};
-use crate::error::{Error, ErrorKind, Result, server_text};
-use crate::resp::Reply;
+use crate::error::{Error, Result};
+use crate::resp::{ErrorLine, Reply};
 use crate::routing::placement::Key;
 use crate::routing::{Cluster, Lookup, Place, Shards, Topology};
 use crate::transport::Owner;
@@ -80,9 +80,8 @@ impl Client {
     }
 
     /// An error reply as an exception.
-    pub fn server_error(&self, place: Place, line: &[u8]) -> Error {
-        let shard = self.topology.name(place);
-        Error::on_shards(ErrorKind::Server, format!("{} (on {shard})", server_text(line)), vec![shard])
+    pub fn server_error(&self, place: Place, line: ErrorLine<'_>) -> Error {
+        Error::from_reply(self.topology.name(place), line)
     }
 
     /// For the extension's own commands, where any error reply ends the operation.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Client, Conditions, Parcel, Replies};
 use crate::error::Result;
-use crate::resp::{Reply, encode};
+use crate::resp::{ErrorCode, Reply, encode};
 use crate::routing::Place;
 
 pub struct Script {
@@ -98,7 +98,11 @@ impl Calls {
         let mut in_full = Self::default();
         let mut positions = Vec::new();
         for (index, (parcel, script)) in self.parcels.iter().zip(&self.scripts).enumerate() {
-            if let Some(script) = script.filter(|_| replies.get(index).is_ok_and(|reply| reply.is_error("NOSCRIPT"))) {
+            if let Some(script) = script.filter(|_| {
+                replies
+                    .get(index)
+                    .is_ok_and(|reply| reply.error().is_some_and(|line| line.code() == ErrorCode::NoScript))
+            }) {
                 let mut words: Vec<&[u8]> = Reply(&self.bytes[parcel.wire.clone()]).strings().collect();
                 words.splice(..2, [b"EVAL", script.source.as_bytes()]);
                 in_full.write(parcel.place, &words);

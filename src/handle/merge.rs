@@ -1,7 +1,6 @@
 //! Makes one reply of the replies of several shards.
 
 use super::plan::Part;
-use super::results::is_soft;
 use crate::command::Merge;
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Client, Replies, Span};
@@ -18,7 +17,7 @@ pub fn merge(
 ) -> Result<Vec<u8>> {
     let results = || spans.iter().map(|span| span.clone().map(|span| from.at(span)));
     // The same complaint from all, such as a syntax error, is the command's own result.
-    if results().all(|result| result.is_ok_and(|reply| reply.error().is_some_and(is_soft)))
+    if results().all(|result| result.is_ok_and(|reply| reply.error().is_some_and(|line| line.is_soft())))
         && let Some(Ok(first)) = results().next()
     {
         return Ok(first.0.to_vec());

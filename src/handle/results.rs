@@ -6,9 +6,9 @@ use super::plan::label;
 use super::{Batch, Handle};
 use crate::command::{Encoded, Request};
 use crate::config::ErrorMode;
-use crate::error::{Result, quoted, server_text};
+use crate::error::{Result, quoted};
 use crate::exec::{Replies, Span};
-use crate::resp::Reply;
+use crate::resp::{ErrorLine, Reply};
 use crate::routing::Place;
 
 pub struct Answer {
@@ -37,12 +37,6 @@ pub enum Judged<'a> {
     False {
         notice: Option<String>,
     },
-}
-
-/// Whether phpredis gives false for this error reply instead of throwing.
-pub fn is_soft(line: &[u8]) -> bool {
-    let codes = ["ERR", "NOSCRIPT", "NOQUORUM", "NOGOODSLAVE", "WRONGTYPE", "BUSYGROUP", "NOGROUP"];
-    codes.iter().any(|code| line.starts_with(code.as_bytes())) && !line.starts_with(b"ERR AUTH")
 }
 
 impl Results {
@@ -90,7 +84,7 @@ impl Results {
         handle: &Handle,
         answer: &Answer,
         request: Option<&Request>,
-        line: &[u8],
+        line: ErrorLine<'_>,
     ) -> Result<Judged<'_>> {
         let subject =
             request.filter(|request| matches!(request.command.name, "set" | "setex" | "incr")).map(|request| {
@@ -104,11 +98,16 @@ impl Results {
 impl Handle {
     /// Notes an error reply, and fails unless it only means false. Gives a notice about `subject`, if one is due.
     #[cold]
-    pub(super) fn tolerate(&self, place: Place, line: &[u8], subject: Option<String>) -> Result<Option<String>> {
-        let (client, text) = (&self.client, server_text(line));
+    pub(super) fn tolerate(
+        &self,
+        place: Place,
+        line: ErrorLine<'_>,
+        subject: Option<String>,
+    ) -> Result<Option<String>> {
+        let (client, text) = (&self.client, line.text());
         client.shared.last_error.replace(Some(text.clone()));
         let mode = client.options().errors;
-        if mode == ErrorMode::Throw || !is_soft(line) {
+        if mode == ErrorMode::Throw || !line.is_soft() {
             return Err(client.server_error(place, line));
         }
         let subject = subject.filter(|_| mode == ErrorMode::Notice);

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::merge::merge;
 use super::plan::{Part, Target};
-use super::results::{Answer, Results, Transaction, is_soft};
+use super::results::{Answer, Results, Transaction};
 use super::{Batch, Handle};
 use crate::command::{Merge, Move, Request, Routing, Shape};
 use crate::error::{Error, ErrorKind, Result};
@@ -161,8 +161,9 @@ impl Run<'_> {
         let mut reply = Vec::new();
         match moved {
             Ok(moved) => encode::int(&mut reply, moved.into()),
-            Err(error) if error.kind() == ErrorKind::Server && is_soft(error.message().as_bytes()) => {
-                encode::error(&mut reply, error.message().as_bytes());
+            Err(error) if error.reply().is_some_and(|line| line.is_soft()) => {
+                let is_missing = error.code() == Some(crate::resp::ErrorCode::NoSuchKey);
+                encode::error(&mut reply, if is_missing { b"ERR no such key" } else { error.message().as_bytes() });
             }
             Err(error) => return Err(error),
         }

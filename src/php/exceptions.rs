@@ -32,8 +32,12 @@ static BASE: Class = Class {
     ],
     entry: ClassPointer::unregistered(),
 };
-static CONNECTION: Class =
-    exception("RedisShard\\ConnectionException", &BASE, "Connect, TLS or login failed, or the link was lost.");
+static CONNECTION: Class = exception(
+    "RedisShard\\ConnectionException",
+    &BASE,
+    "The connect or the TLS handshake failed, or the link was lost.",
+);
+static AUTH: Class = exception("RedisShard\\AuthException", &CONNECTION, "The server refused the login.");
 static OUTCOME_UNKNOWN: Class = exception(
     "RedisShard\\OutcomeUnknownException",
     &CONNECTION,
@@ -53,7 +57,8 @@ static POOL_EXHAUSTED: Class = exception(
 );
 static LOCK: Class = exception("RedisShard\\LockException", &BASE, "synchronized() did not get the lock, or lost it.");
 
-pub static CLASSES: [&Class; 7] = [&BASE, &CONNECTION, &OUTCOME_UNKNOWN, &SERVER, &CROSS_SHARD, &POOL_EXHAUSTED, &LOCK];
+pub static CLASSES: [&Class; 8] =
+    [&BASE, &CONNECTION, &AUTH, &OUTCOME_UNKNOWN, &SERVER, &CROSS_SHARD, &POOL_EXHAUSTED, &LOCK];
 
 fn listed(call: &Call<'_>, name: &str) -> Result<Zval> {
     engine::property(&call.this(), Some(&BASE), name)
@@ -71,8 +76,9 @@ pub fn to_object(error: &Error) -> Result<Zval> {
         ErrorKind::Userland => return Err(error.clone()),
         ErrorKind::Value => return with_message("ValueError", error.message()),
         ErrorKind::Type => return with_message("TypeError", error.message()),
-        ErrorKind::Refused => &BASE,
-        ErrorKind::Connection => &CONNECTION,
+        ErrorKind::Refused | ErrorKind::Immovable => &BASE,
+        ErrorKind::Connection | ErrorKind::Misconfigured => &CONNECTION,
+        ErrorKind::Auth => &AUTH,
         ErrorKind::OutcomeUnknown => &OUTCOME_UNKNOWN,
         ErrorKind::Server => &SERVER,
         ErrorKind::CrossShard => &CROSS_SHARD,

@@ -1,11 +1,13 @@
 //! RESP2 with no I/O: encode commands, find where a reply ends, and walk a reply that is whole.
 
 pub mod encode;
+mod error_code;
 mod reader;
 mod scanner;
 #[cfg(test)]
 mod tests;
 
+pub use error_code::{ErrorCode, ErrorLine};
 pub use reader::{Item, Reader, Reply};
 pub use scanner::{MAX_DEPTH, ScanError, Scanner};
 

@@ -1,6 +1,6 @@
 //! Borrowed views of replies that the scanner has passed.
 
-use super::{Number, number_line, short_bulk};
+use super::{ErrorLine, Number, number_line, short_bulk};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Item<'a> {
@@ -78,18 +78,14 @@ impl<'a> Reply<'a> {
     }
 
     #[inline]
-    pub fn error(self) -> Option<&'a [u8]> {
+    pub fn error(self) -> Option<ErrorLine<'a>> {
         if self.0.first() != Some(&b'-') {
             return None;
         }
         match self.item() {
-            Item::Error(line) => Some(line),
+            Item::Error(line) => Some(ErrorLine(line)),
             _ => None,
         }
-    }
-
-    pub fn is_error(self, start: &str) -> bool {
-        self.error().is_some_and(|line| line.starts_with(start.as_bytes()))
     }
 
     pub fn is_nil(self) -> bool {

@@ -103,7 +103,7 @@ fn malformed_headers_are_refused() {
 
 #[test]
 fn an_error_line_may_hold_any_bytes() {
-    assert_eq!(Reply(b"-ERR \xff\xfe\r\n").error(), Some(&b"ERR \xff\xfe"[..]));
+    assert_eq!(Reply(b"-ERR \xff\xfe\r\n").item(), Item::Error(b"ERR \xff\xfe"));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::{Lookup, Place, no_answer};
 use crate::config::{Address, Host, Layout, Options, Server, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memo::Memo;
-use crate::resp::{Reply, encode};
+use crate::resp::{ErrorCode, ErrorLine, Reply, encode};
 use crate::routing::placement::slot::SLOTS;
 use crate::transport::{ExchangeOptions, ServerBatch, exchange};
 
@@ -115,28 +115,19 @@ impl Cluster {
     }
 
     /// Learns from an error line that `sender` answered with.
-    pub fn redirect(&self, line: &[u8], sender: &Arc<Server>) -> Option<Redirect> {
-        let mut words = str::from_utf8(line).ok()?.split(' ');
-        let code = words.next()?;
-        match code {
-            "MOVED" | "ASK" => {}
-            // By the server's own words, since a script may return these codes after it has written.
-            "TRYAGAIN" if line.starts_with(b"TRYAGAIN Multiple keys request") => return Some(Redirect::Later),
-            "CLUSTERDOWN"
-                if matches!(
-                    (words.next(), words.next()),
-                    (Some("The"), Some("cluster")) | (Some("Hash"), Some("slot"))
-                ) =>
-            {
+    pub fn redirect(&self, line: ErrorLine<'_>, sender: &Arc<Server>) -> Option<Redirect> {
+        match line.code() {
+            ErrorCode::Moved | ErrorCode::Ask => {}
+            ErrorCode::TryAgain => return Some(Redirect::Later),
+            ErrorCode::ClusterDown => {
                 self.doubt(sender);
                 return Some(Redirect::Later);
             }
             _ => return None,
         }
-        let slot: usize = words.next()?.parse().ok()?;
-        let (host, port) = words.next()?.rsplit_once(':')?;
-        let server = node(sender, host, port.parse().ok()?)?;
-        if code == "ASK" {
+        let (slot, host, port) = line.redirect()?;
+        let (slot, server) = (slot as usize, node(sender, host, port)?);
+        if line.code() == ErrorCode::Ask {
             return Some(Redirect::Ask(server));
         }
         let mut map = self.map.lock();

@@ -12,8 +12,8 @@ pub use cluster::{Cluster, Redirect};
 pub use shards::Shards;
 
 use crate::config::Server;
-use crate::error::{Error, ErrorKind, Result, server_text};
-use crate::resp::Reply;
+use crate::error::{Error, ErrorKind, Result};
+use crate::resp::{ErrorCode, Reply};
 use crate::routing::placement::{Key, slot};
 use crate::transport::Owner;
 
@@ -140,7 +140,8 @@ pub fn no_answer(batch: &crate::transport::ServerBatch, otherwise: &str) -> Erro
     let host = batch.server.host.to_string();
     match (&batch.failure, batch.reply(0).and_then(Reply::error)) {
         (Some(failure), _) => failure.error(&host, false),
-        (None, Some(line)) => Error::on_shard(ErrorKind::Connection, &host, &server_text(line)),
+        (None, Some(line)) if line.code() == ErrorCode::NoAuth => Error::on_shard(ErrorKind::Auth, &host, &line.text()),
+        (None, Some(line)) => Error::on_shard(ErrorKind::Connection, &host, &line.text()),
         (None, None) if !batch.is_finished() => Error::on_shard(ErrorKind::Connection, &host, "timed out"),
         (None, None) => Error::on_shard(ErrorKind::Connection, &host, otherwise),
     }

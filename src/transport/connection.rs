@@ -15,8 +15,7 @@ use super::server_batch::{Cause, Expect, Failure, ServerBatch, Setup, write_sele
 use super::stream::{Patience, Stream};
 use super::{dial, tls};
 use crate::config::Server;
-use crate::error::server_text;
-use crate::resp::{MAX_DEPTH, Reply, ScanError, Scanner, encode};
+use crate::resp::{ErrorCode, ErrorLine, MAX_DEPTH, Reply, ScanError, Scanner, encode};
 use crate::runtime;
 
 type Step<T = ()> = Result<T, Failure>;
@@ -200,7 +199,8 @@ impl Connection {
         }
         self.dialing = None;
         if let Some(options) = &self.server.tls {
-            self.stream.tls = Some(Box::new(tls::Session::start(&self.server, options).map_err(cannot_connect)?));
+            let session = tls::Session::start(&self.server, options).map_err(|cause| self.broken(&cause))?;
+            self.stream.tls = Some(Box::new(session));
         }
         Ok(())
     }
@@ -259,11 +259,11 @@ impl Connection {
         self.consumed = span.end;
         if let Some(line) = reply.error() {
             batch.has_errors = true;
-            if !self.has_answered && line.starts_with(b"ERR max number of clients") {
-                return Err(cannot_connect(server_text(line)));
+            if !self.has_answered && line.code() == ErrorCode::TooManyClients {
+                return Err(cannot_connect(line.text()));
             }
-            // A new socket, to a name looked up afresh, may reach the new primary.
-            if memchr::memmem::find(line, b"READONLY ").is_some() || line.starts_with(b"ERR Protocol error") {
+            // A new socket, to a name looked up afresh, may reach the new primary. The other two may be last words.
+            if matches!(line.code(), ErrorCode::ReadOnly | ErrorCode::ProtocolError | ErrorCode::NoAuth) {
                 self.reusable = false;
                 dial::forget_addresses(&self.server.host);
             }
@@ -295,23 +295,33 @@ impl Connection {
 
     #[cold]
     fn check_setup(&self, setup: Setup, reply: Reply<'_>) -> Step {
-        let (cause, what) = match setup {
-            Setup::Login | Setup::Select(_) if reply.is("OK") => return Ok(()),
+        let code = reply.error().map(ErrorLine::code);
+        let (cause, what) = match (setup, code) {
+            (Setup::Login | Setup::Select(_), _) if reply.is("OK") => return Ok(()),
             // Where ROLE is denied, a replica shows itself by READONLY.
-            Setup::Role if reply.is_error("NOPERM") || reply.is_error("ERR unknown command") => return Ok(()),
-            Setup::Role if reply.fields::<1>()[0].is("master") => return Ok(()),
-            Setup::Role if reply.error().is_none() => return Err(cannot_connect("the server is not a primary")),
-            Setup::Multi if reply.error().is_none() => return Ok(()),
-            Setup::Multi => (Cause::Denied, "cannot start a transaction".to_owned()),
-            Setup::Login => (Cause::Unreached, "login failed".to_owned()),
-            Setup::Role => (Cause::Unreached, "cannot check the server's role".to_owned()),
-            Setup::Select(db) => (Cause::Unreached, format!("cannot select db {db}")),
+            (Setup::Role, Some(ErrorCode::NoPermission | ErrorCode::UnknownCommand)) => return Ok(()),
+            (Setup::Role, None) if reply.fields::<1>()[0].is("master") => return Ok(()),
+            (Setup::Role, None) => return Err(cannot_connect("the server is not a primary")),
+            (Setup::Multi, None) => return Ok(()),
+            (_, Some(ErrorCode::NoAuth)) => (Cause::LoginRefused, "the server needs a login".to_owned()),
+            (Setup::Multi, _) => (Cause::Denied, "cannot start a transaction".to_owned()),
+            (Setup::Role, _) => (Cause::Unreached, "cannot check the server's role".to_owned()),
+            (_, code) if code.is_none_or(ErrorCode::is_passing) => (Cause::Unreached, "cannot connect".to_owned()),
+            (Setup::Login, _) => (Cause::LoginRefused, "login failed".to_owned()),
+            (Setup::Select(db), _) => (Cause::Misconfigured, format!("cannot select db {db}")),
         };
-        Err(Failure::new(cause, format!("{what}: {}", self.explain(reply))))
+        let lacks_password = self.server.credentials.as_ref().is_some_and(|login| login.password.is_empty());
+        let hint = match cause {
+            Cause::LoginRefused if lacks_password => {
+                " (a user was given with no password; a password alone is written redis://:password@host)"
+            }
+            _ => "",
+        };
+        Err(Failure::new(cause, format!("{what}: {}{hint}", self.explain(reply))))
     }
 
     fn explain(&self, reply: Reply<'_>) -> String {
-        let text = reply.error().map_or_else(|| "unexpected reply".to_owned(), server_text);
+        let text = reply.error().map_or_else(|| "unexpected reply".to_owned(), ErrorLine::text);
         // Hiding a very short password would garble the message, and so give it away.
         match self.server.credentials.as_ref().filter(|login| login.password.len() > 4) {
             Some(login) => text.replace(&*String::from_utf8_lossy(&login.password), "***"),
@@ -330,7 +340,8 @@ impl Connection {
             {
                 cannot_connect(format_args!("TLS handshake: {cause}"))
             }
-            since if since.is_some() || turned_down => cannot_connect(cause),
+            _ if turned_down => Failure { cause: Cause::Misconfigured, ..cannot_connect(cause) },
+            Some(_) => cannot_connect(cause),
             _ => Failure::new(Cause::Lost, format!("connection lost: {cause}")),
         }
     }

@@ -283,7 +283,7 @@ impl Exchange<'_> {
         let mut sending = self.in_flight.swap_remove(position);
         let batch = &mut self.batches[sending.batch];
         sending.connection.salvage(batch);
-        if failure.cause == Cause::Unreached {
+        if matches!(failure.cause, Cause::Unreached | Cause::LoginRefused | Cause::Misconfigured) {
             dial::forget_addresses(&batch.server.host);
         } else if let Some(start) = sending.loaded_at {
             batch.sent = sending.connection.written().saturating_sub(start);

@@ -13,4 +13,4 @@ mod tls_context;
 
 pub use exchange::{ExchangeOptions, exchange};
 pub use pool::{Owner, Pin};
-pub use server_batch::{Cause, Claim, Failure, MAY_BE_APPLIED, ServerBatch};
+pub use server_batch::{Cause, Claim, Failure, ServerBatch};

@@ -10,9 +10,6 @@ use crate::config::Server;
 use crate::error::{Error, ErrorKind};
 use crate::resp::{Reply, encode};
 
-/// How the message of an unknown outcome ends.
-pub const MAY_BE_APPLIED: &str = "; the write may have been applied";
-
 /// Which of its owner's sockets a batch may use. The numbers are those of `Pin`s.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
@@ -33,7 +30,7 @@ pub(super) enum Expect {
     /// A SELECT that has succeeded on this socket before.
     Select,
     Keep(usize),
-    /// JobResult to a call that has returned.
+    /// Owed to a call that has returned.
     Discard(usize),
 }
 
@@ -47,8 +44,11 @@ pub(super) enum Setup {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// Connect, TLS or login failed, so no command ran.
+    /// The connect failed, so no command ran.
     Unreached,
+    LoginRefused,
+    /// The db or the TLS handshake was refused.
+    Misconfigured,
     /// The server refused MULTI, so no command was sent.
     Denied,
     Lost,
@@ -71,15 +71,17 @@ impl Failure {
     }
 
     pub fn error(&self, shard: &str, write_was_sent: bool) -> Error {
-        let (kind, remark) = match self.cause {
-            Cause::Exhausted => (ErrorKind::PoolExhausted, ""),
-            Cause::Denied => (ErrorKind::Server, ""),
-            Cause::Oversized if write_was_sent => (ErrorKind::Refused, MAY_BE_APPLIED),
-            Cause::Oversized => (ErrorKind::Refused, ""),
-            _ if write_was_sent => (ErrorKind::OutcomeUnknown, MAY_BE_APPLIED),
-            _ => (ErrorKind::Connection, ""),
+        let kind = match self.cause {
+            Cause::Exhausted => ErrorKind::PoolExhausted,
+            Cause::Denied => ErrorKind::Server,
+            Cause::LoginRefused => ErrorKind::Auth,
+            Cause::Misconfigured => ErrorKind::Misconfigured,
+            Cause::Oversized => ErrorKind::Refused,
+            _ if write_was_sent => ErrorKind::OutcomeUnknown,
+            _ => ErrorKind::Connection,
         };
-        Error::on_shard(kind, shard, &format!("{}{remark}", self.detail))
+        let error = Error::on_shard(kind, shard, &self.detail);
+        if write_was_sent { error.with_remark(kind, "the write may have been applied") } else { error }
     }
 }
 

@@ -4,25 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::{Claim, Found, Job, Queue};
 use crate::config::WorkLimits;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::system::{backoff, jittered, pause};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// Error replies that a restart, a failover or a full server gives for a while.
-const PASSING_ERRORS: [&str; 10] = [
-    "LOADING",
-    "READONLY",
-    "OOM",
-    "BUSY",
-    "MASTERDOWN",
-    "CLUSTERDOWN",
-    "TRYAGAIN",
-    "NOREPLICAS",
-    "MISCONF",
-    "UNBLOCKED",
-];
-
 /// The userland side. An `Err` from any of these ends the loop.
 pub trait Worker {
     /// Gives the text of the error, if the handler threw.
@@ -80,7 +66,7 @@ impl Queue {
                         worker.report_thrown()?;
                     }
                 }
-                Err(error) if is_passing(&error) => {
+                Err(error) if error.may_pass() => {
                     worker.report(&error)?;
                     if !self.is_stopping.get() {
                         pause(
@@ -116,9 +102,4 @@ impl Queue {
         *owed = None;
         Ok(())
     }
-}
-
-fn is_passing(error: &Error) -> bool {
-    // Redis 6 wraps the error of a command in that of its script.
-    error.kind() != ErrorKind::Server || error.message().split([' ', '-']).any(|word| PASSING_ERRORS.contains(&word))
 }

@@ -176,20 +176,20 @@ impl KeyMove {
         self.result = match (mem::replace(&mut self.result, Ok(Outcome::Gone)), word) {
             (Ok(_), b"parked") => Ok(Outcome::Parked(parked)),
             (Ok(Outcome::Gone), b"restored") => Ok(Outcome::Restored),
-            (Err(error), b"parked") => Err(known(&error, &parked_remark(&parked))),
-            (Err(error), b"restored") => Err(known(&error, "both keys are as they were")),
+            (Err(error), b"parked") => Err(error.with_known_outcome(&parked_remark(&parked))),
+            (Err(error), b"restored") => Err(error.with_known_outcome("both keys are as they were")),
             (result, _) => result,
         };
     }
 
     fn fail(&mut self, error: Error) -> Stage {
         // Only its own client lands a rename, so that client knows when the value cannot have landed.
-        let was_sent = !matches!(error.kind(), ErrorKind::Connection | ErrorKind::PoolExhausted);
+        let was_sent = error.may_have_run();
         let may_land = self.entry.purpose == Purpose::Reshard || (was_sent && matches!(self.stage, Stage::Land(_)));
         let (error, next) = match self.stage {
-            Stage::Open => (known(&error, "both keys are as they were"), Stage::Over),
+            Stage::Open => (error.with_known_outcome("both keys are as they were"), Stage::Over),
             Stage::Fetch => (error, Stage::Over),
-            Stage::Take if !was_sent => (known(&error, "both keys are as they were"), Stage::Retire),
+            Stage::Take if !was_sent => (error.with_known_outcome("both keys are as they were"), Stage::Retire),
             Stage::Take | Stage::Land(_) if may_land => (error, Stage::Decide),
             Stage::Take | Stage::Land(_) => (error, Stage::PutBack { retires: true }),
             Stage::Decide | Stage::PutBack { .. } => {
@@ -205,12 +205,6 @@ impl KeyMove {
     }
 }
 
-/// The error of a move whose outcome has become known.
-pub fn known(error: &Error, remark: &str) -> Error {
-    let kind = if error.kind() == ErrorKind::OutcomeUnknown { ErrorKind::Connection } else { error.kind() };
-    error.reworded(kind, format!("{}; {remark}", error.message().trim_end_matches(crate::transport::MAY_BE_APPLIED)))
-}
-
 pub fn parked_remark(parked: &[u8]) -> String {
     format!("the source name is in use again, so the value is parked at {}", quoted(parked))
 }
@@ -222,7 +216,8 @@ pub fn most_bytes(client: &Client) -> usize {
 
 pub fn too_large(client: &Client, key: &[u8], size: i64) -> Error {
     let limit = if size as usize > client.options().max_move_bytes { "max_move_bytes" } else { "memory_limit" };
-    Error::refused(format!("{} has {size} bytes, too large to move under {limit}; nothing was changed", quoted(key)))
+    let message = format!("{} has {size} bytes, too large to move under {limit}; nothing was changed", quoted(key));
+    Error::new(ErrorKind::Immovable, message)
 }
 
 /// Takes every key_move to its end. They share the limit on bytes evenly.

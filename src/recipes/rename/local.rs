@@ -8,7 +8,7 @@ use crate::config::{RenameMode, Server};
 use crate::error::Result;
 use crate::exec::{Calls, Client};
 use crate::memo::Memo;
-use crate::resp::Reply;
+use crate::resp::{ErrorCode, Reply};
 use crate::routing::Place;
 
 /// By server and by whether it is RENAMENX: a host may have removed only one of the two.
@@ -46,12 +46,9 @@ impl LocalRename<'_> {
         if self.client.options().rename != RenameMode::Auto {
             return Ok(false);
         }
-        let line = reply.error().unwrap_or_default().to_ascii_lowercase();
-        let has = |words: &str| memchr::memmem::find(&line, words.as_bytes()).is_some();
         // A NOPERM about a key would stop the script as well.
-        let is_refused = (has("rename") && has("command") && (has("noperm") || line.starts_with(b"err")))
-            || line.starts_with(b"err unknown command");
-        if is_refused || line.is_empty() || has("no such key") {
+        let is_refused = reply.error().is_some_and(|line| line.refuses_command("rename"));
+        if is_refused || reply.error().is_none_or(|line| line.code() == ErrorCode::NoSuchKey) {
             IS_REFUSED.set(self.memo_key()?, is_refused);
         }
         Ok(is_refused)

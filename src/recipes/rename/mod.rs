@@ -13,9 +13,9 @@ use key_move::{Dump, KeyMove, Outcome};
 pub use local::LocalRename;
 pub use recover::{recover, settle_all};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::exec::{Calls, Client};
-use crate::resp::Reply;
+use crate::resp::{ErrorCode, ErrorLine, Reply};
 
 /// False if the destination exists and `is_nx` keeps it.
 pub fn rename_across(client: &Client, source: End, target: End, is_nx: bool, deadline: Instant) -> Result<bool> {
@@ -35,7 +35,7 @@ pub fn rename_across(client: &Client, source: End, target: End, is_nx: bool, dea
     match result? {
         Outcome::Moved | Outcome::MovedByAnother => Ok(true),
         Outcome::Exists => Ok(false),
-        Outcome::Missing => Err(Error::new(ErrorKind::Server, "ERR no such key")),
+        Outcome::Missing => Err(Error::from_reply(shards[0].clone(), ErrorLine(b"ERR no such key"))),
         Outcome::TooLarge(size) => Err(key_move::too_large(client, &entry.source.key, size)),
         Outcome::Parked(name) => {
             Err(Error::refused(format!("the key was not renamed; {}", key_move::parked_remark(&name))))
@@ -53,7 +53,7 @@ pub fn copy_across(client: &Client, source: &End, target: &End, replaces: bool, 
     let fetched =
         Calls::default().script(source.place, &scripts::FETCH, &keys, &[limit.as_bytes()]).run_one(client, deadline);
     // The script only reads.
-    let fetched = fetched.map_err(|error| key_move::known(&error, "nothing was copied"))?;
+    let fetched = fetched.map_err(|error| error.with_known_outcome("nothing was copied"))?;
     let [word, first, second] = Reply(&fetched).fields();
     if word.is("large") {
         return Err(key_move::too_large(client, &source.key, first.int().unwrap_or_default()));
@@ -66,7 +66,7 @@ pub fn copy_across(client: &Client, source: &End, target: &End, replaces: bool, 
     let ttl = dump.ttl();
     let words: [&[u8]; 5] = [b"RESTORE", &target.key, ttl.as_bytes(), &dump.dump, b"REPLACE"];
     match Calls::default().write(target.place, &words[..4 + usize::from(replaces)]).run_one(client, deadline) {
-        Err(error) if error.message().starts_with("BUSYKEY") => Ok(false),
+        Err(error) if error.code() == Some(ErrorCode::KeyExists) => Ok(false),
         restored => restored.map(|_| true),
     }
 }

@@ -39,7 +39,7 @@ pub fn bring(client: &Client, mut relocations: Vec<Relocation>, deadline: Instan
     relocations.dedup();
     for batch in still_there(client, relocations, deadline)?.chunks(BATCH) {
         let outcomes = carry(client, batch, &|| deadline).map_err(|error| match error.kind() {
-            ErrorKind::OutcomeUnknown => key_move::known(&error, "the command was not sent"),
+            ErrorKind::OutcomeUnknown => error.with_known_outcome("the command was not sent"),
             _ => error,
         })?;
         for (relocation, outcome) in batch.iter().zip(outcomes) {

@@ -5,7 +5,7 @@
 namespace RedisShard;
 
 /**
- * Connect, TLS or login failed, or the link was lost.
+ * The connect or the TLS handshake failed, or the link was lost.
  */
 class ConnectionException extends \RedisShard\Exception
 {
