@@ -17,6 +17,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod buffer;
 pub mod command;
 pub mod config;
 pub mod error;

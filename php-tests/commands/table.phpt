@@ -29,6 +29,7 @@ scenarios([
         $redis = new RedisShard([$server->address], ['prefix' => 'P:', 'errors' => 'silent']);
         $names = array_combine(array_keys(Example::FIXTURES), array_keys(Example::FIXTURES));
         foreach ($examples as $example) {
+            // rawCommand() adds no prefix: raw_commands.phpt checks where it finds its keys.
             $isExempt = $example->method === 'rawCommand' || $example->expected === ['throws BUSYKEY'];
             if ($isExempt || !$example->fixtures() || !$server->isAtLeast($example->since)) {
                 continue;
@@ -44,7 +45,8 @@ scenarios([
             $words = reset($sent);
             // As in phpredis, the key that SORT stores to gets no prefix.
             $prefixed = preg_grep($example->method === 'sort' ? '/^P:|^new$/' : '/^P:/', $words);
-            sameItems($server->call('COMMAND', 'GETKEYS', ...$words), $prefixed, $example->method);
+            sameItems($keys = $server->call('COMMAND', 'GETKEYS', ...$words), $prefixed, $example->method);
+            sameItems($keys, keysThatPlace($words), "raw $words[0]");
         }
     },
     'the scans of one key' => function () {

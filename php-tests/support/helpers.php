@@ -42,6 +42,30 @@ function keyOn(RedisShard $redis, int $shard, string $stem = 'key'): string
     return "$stem$number";
 }
 
+/**
+ * The words of a raw command that decide its shard, found with no server. Each word in turn gets a tag that
+ * disagrees with the transaction's first key: only a key makes that a CrossShardException which names it.
+ */
+function keysThatPlace(array $words): array
+{
+    $redis = new RedisShard(['127.0.0.1:1', '127.0.0.1:2'], ['hash_tags' => true]);
+    [$here, $there] = ['{' . keyOn($redis, 0) . '}', '{' . keyOn($redis, 1) . '}'];
+    // Counts and keywords must stay as they are, for the command to keep its form.
+    $isName = fn ($word) => preg_match('/^P:|^new$|^name\d+$/', (string) $word);
+    $keys = [];
+    foreach (array_filter($words, $isName) as $position => $name) {
+        $tagged = array_map(fn ($word) => $isName($word) ? $here . $word : $word, $words);
+        try {
+            $redis->multi()->get($here)->rawCommand(...array_replace($tagged, [$position => $there]))->exec();
+        } catch (RedisShard\Exception $error) {
+            if ($error instanceof RedisShard\CrossShardException && str_contains($error->getMessage(), $there)) {
+                $keys[] = $name;
+            }
+        }
+    }
+    return $keys;
+}
+
 /** Collects the notices and warnings that some work raises. */
 function noticesOf(callable $work): array
 {

@@ -1,17 +1,16 @@
-//! Turns a row and its arguments into the bytes of a command, noting where its keys are.
+//! Turns a method's arguments into the bytes of a command.
 
-use std::ops::Range;
-
+use super::batch::ArgumentSpan;
 use super::param::{Param, ParamKind};
-use super::{Command, Routing, Shape};
+use super::{Batch, Command, Request, Routing, Shape, Spec};
 use crate::error::{Error, ErrorKind, Result};
-use crate::resp::{Reply, encode};
-use crate::routing::placement::Key;
+use crate::resp::encode;
+use crate::routing::Place;
 use crate::value::Value;
 
 /// Redis's own limit on one argument.
 const LONGEST_ARGUMENT: usize = 512 << 20;
-const USUAL_SIZE: usize = 192;
+/// It is corrected once the arguments are counted.
 const SHORT_HEADER: &[u8] = b"*0\r\n";
 
 /// How a row's commands start, worked out when compiling: `SHORT_HEADER` and the name in upper case.
@@ -36,149 +35,106 @@ impl Head {
     }
 }
 
-/// Which argument says how long the server may wait.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wait {
-    Seconds(u32),
-    Millis(u32),
-    /// Milliseconds to wait for the counts that the arguments before it ask for, as in WAIT.
-    Acks(u32),
-}
-
 pub const MOST_PLAIN: usize = 3;
 
+/// What a method was called with.
 #[derive(Clone, Copy)]
-pub enum Arguments<'a> {
+pub enum Given<'a> {
     /// One for each parameter.
     Values(&'a [Value<'a>]),
     /// As many as `Command::plain_arity` says. The commonest calls need no conversion.
     Plain(&'a [&'a [u8]]),
 }
 
-pub struct Request {
-    pub command: &'static Command,
-    pub wire: Range<usize>,
-    keys: Range<u32>,
-    pub shape: Shape,
-    pub routing: Routing,
-    pub is_read: bool,
-    pub wait: Option<Wait>,
-    /// It changes a setting of its connection, which no other object may then have.
-    pub personalizes: bool,
-}
-
-impl Request {
-    /// It has one key, and needs nothing but to be sent to that key's shard.
-    #[inline(always)]
-    pub fn is_simple(&self) -> bool {
-        matches!(self.routing, Routing::Keys) && self.keys.len() == 1 && self.wait.is_none() && !self.personalizes
-    }
-
-    /// False where the "keys" are channels, which are placed and prefixed like keys.
-    pub fn names_keys(&self) -> bool {
-        !matches!(self.command.name, "publish" | "pubsub")
-    }
-}
-
-struct KeySpan {
-    end: usize,
-    length: u32,
-    prefix_len: u32,
-}
-
-/// The bytes and keys of any number of requests.
-#[derive(Default)]
-pub struct Encoded {
-    pub bytes: Vec<u8>,
-    keys: Vec<KeySpan>,
-}
-
-impl Encoded {
-    #[inline(always)]
-    pub fn add(&mut self, command: &'static Command, arguments: Arguments<'_>, prefix: &[u8]) -> Result<Request> {
-        let (start, first_key) = (self.bytes.len(), self.keys.len() as u32);
-        let request = Request {
-            command,
-            wire: start..start,
-            keys: first_key..first_key,
-            shape: command.shape,
-            routing: command.routing,
-            is_read: command.is_read,
-            wait: None,
-            personalizes: false,
-        };
-        self.bytes.reserve(USUAL_SIZE);
-        // A copy of fixed size needs no call.
-        self.bytes.extend_from_slice(&command.head.bytes);
-        self.bytes.truncate(start + command.head.length);
-        let mut encoder = Encoder { out: self, prefix, count: 1, request };
-        let written = match (arguments, command.builder) {
-            (Arguments::Plain(words), _) => {
-                encoder.key(words[0]);
-                words[1..].iter().try_for_each(|word| encoder.checked_bytes(word).map(drop))
-            }
-            (Arguments::Values(values), Some(builder)) => builder(&mut encoder, values),
-            (Arguments::Values(values), None) => encoder.params(.., values).map(drop),
-        };
-        // What a failed request wrote is never referred to.
-        written.map(|()| encoder.finish())
-    }
-
-    #[inline(always)]
-    pub fn keys(&self, request: &Request) -> impl ExactSizeIterator<Item = Key<'_>> + Clone {
-        self.keys[request.keys.start as usize..request.keys.end as usize].iter().map(|span| Key {
-            full: &self.bytes[span.end - span.length as usize..span.end],
-            prefix_len: span.prefix_len as usize,
-        })
-    }
-
-    /// The command's name, then its arguments.
-    pub fn words(&self, request: &Request) -> impl ExactSizeIterator<Item = &[u8]> {
-        Reply(&self.bytes[request.wire.clone()]).strings()
-    }
-}
-
+/// Writes one request to the end of a batch.
 pub struct Encoder<'a> {
-    out: &'a mut Encoded,
+    batch: &'a mut Batch,
+    params: &'static [Param],
     pub(super) prefix: &'a [u8],
-    count: u32,
     pub(super) request: Request,
 }
 
-impl Encoder<'_> {
-    /// Starts over with another Redis command.
-    pub(super) fn restart(&mut self, verb: &[u8]) -> &mut Self {
-        let bytes = &mut self.out.bytes;
+impl<'a> Encoder<'a> {
+    /// After an error, what was written is never referred to.
+    #[inline(always)]
+    pub fn write(batch: &'a mut Batch, command: &'static Command, given: Given<'_>, prefix: &'a [u8]) -> Result<()> {
+        let mut encoder = Self::begin(batch, command.spec, command.params, prefix);
+        (encoder.request.shape, encoder.request.raises_notice) = (command.shape, command.raises_notice);
+        // A copy of fixed size needs no call.
+        encoder.batch.bytes.ready().extend_from_slice(&command.head.bytes);
+        encoder.batch.bytes.truncate(encoder.request.wire.start + command.head.length);
+        match (given, command.builder) {
+            (Given::Plain(words), _) => {
+                encoder.key(words[0]);
+                words[1..].iter().try_for_each(|word| encoder.checked_bytes(word).map(drop))
+            }
+            (Given::Values(values), Some(builder)) => builder(&mut encoder, values),
+            (Given::Values(values), None) => encoder.params(.., values).map(drop),
+        }?;
+        encoder.finish();
+        Ok(())
+    }
+
+    pub(super) fn write_words(batch: &'a mut Batch, place: Place, words: &[&[u8]]) {
+        let mut encoder = Self::begin(batch, super::spec::UNLISTED, &[], b"");
+        words[1..].iter().fold(encoder.restart(words[0]), |encoder, word| encoder.bytes(word));
+        encoder.request.routing = Routing::At(place);
+        encoder.finish();
+    }
+
+    #[inline(always)]
+    fn begin(batch: &'a mut Batch, spec: &'static Spec, params: &'static [Param], prefix: &'a [u8]) -> Self {
+        let request = Request {
+            spec,
+            wire: batch.bytes.len()..0,
+            arguments: batch.spans.len() as u32..0,
+            routing: spec.routing,
+            access: spec.access,
+            shape: Shape::Any,
+            personalizes: false,
+            raises_notice: false,
+        };
+        Self { batch, params, prefix, request }
+    }
+
+    /// Chooses another Redis command, before any argument is written. `name` must be in upper case.
+    pub(super) fn restart(&mut self, name: &[u8]) -> &mut Self {
+        let (bytes, spec) = (self.batch.bytes.ready(), Spec::find(name));
         bytes.truncate(self.request.wire.start);
         bytes.extend_from_slice(SHORT_HEADER);
-        encode::bulk(bytes, verb);
-        bytes[self.request.wire.start..].make_ascii_uppercase();
-        self.count = 1;
+        encode::bulk(bytes, name);
+        (self.request.spec, self.request.routing, self.request.access) = (spec, spec.routing, spec.access);
         self
     }
 
     #[inline(always)]
-    fn finish(mut self) -> Request {
-        let start = self.request.wire.start;
-        if self.count < 10 {
-            self.out.bytes[start + 1] += self.count as u8;
+    fn finish(self) {
+        let Self { batch, mut request, .. } = self;
+        let (start, first_span) = (request.wire.start, request.arguments.start as usize);
+        let word_count = 1 + batch.spans.len() - first_span;
+        if word_count < 10 {
+            batch.bytes[start + 1] += word_count as u8;
         } else {
             let mut header = Vec::new();
-            encode::array(&mut header, self.count as usize);
+            encode::array(&mut header, word_count);
             let growth = header.len() - SHORT_HEADER.len();
-            self.out.bytes.splice(start..start + SHORT_HEADER.len(), header);
-            self.out.keys[self.request.keys.start as usize..].iter_mut().for_each(|key| key.end += growth);
+            batch.bytes.splice(start..start + SHORT_HEADER.len(), header);
+            batch.spans[first_span..].iter_mut().for_each(|span| span.end += growth);
         }
-        self.request.wire.end = self.out.bytes.len();
-        self.request.keys.end = self.out.keys.len() as u32;
-        self.request
+        (request.wire.end, request.arguments.end) = (batch.bytes.len(), batch.spans.len() as u32);
+        batch.requests.push(request);
     }
 
     #[inline(always)]
-    pub(super) fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        encode::bulk(&mut self.out.bytes, bytes);
-        self.count += 1;
+    pub(super) fn prefixed(&mut self, prefix: &[u8], bytes: &[u8]) -> &mut Self {
+        encode::prefixed_bulk(&mut self.batch.bytes, prefix, bytes);
+        let (end, length) = (self.batch.bytes.len() - "\r\n".len(), (prefix.len() + bytes.len()) as u32);
+        self.batch.spans.push(ArgumentSpan { end, length, prefix_len: prefix.len() as u32 });
         self
+    }
+
+    pub(super) fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.prefixed(b"", bytes)
     }
 
     #[inline(always)]
@@ -222,22 +178,10 @@ impl Encoder<'_> {
         list.items().try_fold(self, |encoder, item| encoder.text(item))
     }
 
+    /// Writes a name after the prefix. Where a command goes is the spec's to say.
     #[inline(always)]
     pub(super) fn key(&mut self, name: &[u8]) -> &mut Self {
-        encode::prefixed_bulk(&mut self.out.bytes, self.prefix, name);
-        self.count += 1;
-        self.note_key(self.prefix.len(), name.len())
-    }
-
-    pub(super) fn unprefixed_key(&mut self, name: &[u8]) -> &mut Self {
-        self.bytes(name).note_key(0, name.len())
-    }
-
-    #[inline(always)]
-    fn note_key(&mut self, prefix_len: usize, name_len: usize) -> &mut Self {
-        let (end, length) = (self.out.bytes.len() - 2, (prefix_len + name_len) as u32);
-        self.out.keys.push(KeySpan { end, length, prefix_len: prefix_len as u32 });
-        self
+        self.prefixed(self.prefix, name)
     }
 
     /// One key, or each of a list.
@@ -247,17 +191,6 @@ impl Encoder<'_> {
             Value::Array(_) => keys.items().try_fold(self, |encoder, key| encoder.keys(key)),
             _ => Ok(self.key(&keys.binary().map_err(|error| error.about("a key"))?)),
         }
-    }
-
-    pub(super) fn first_key(&self) -> &[u8] {
-        let span = self.out.keys.get(self.request.keys.start as usize);
-        span.map_or(&[], |span| &self.out.bytes[span.end - span.length as usize..span.end])
-    }
-
-    /// The next argument is the time that the server may wait.
-    pub(super) fn wait(&mut self, unit: fn(u32) -> Wait, time: &Value<'_>) -> Result<&mut Self> {
-        self.request.wait = Some(unit(self.count));
-        self.text(time)
     }
 
     pub(super) fn shape(&mut self, shape: Shape) -> &mut Self {
@@ -271,7 +204,7 @@ impl Encoder<'_> {
         range: impl std::ops::RangeBounds<usize>,
         arguments: &[Value<'_>],
     ) -> Result<&mut Self> {
-        let pairs = self.request.command.params.iter().zip(arguments).enumerate();
+        let pairs = self.params.iter().zip(arguments).enumerate();
         for (_, (param, value)) in pairs.filter(|(index, _)| range.contains(index)) {
             match (param.kind, value) {
                 (ParamKind::Key, Value::Text(name)) if param.keyword.is_none() => drop(self.key(name)),

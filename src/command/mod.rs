@@ -1,14 +1,23 @@
-//! The command table. From one row come the PHP method, its stub, its encoding, its routing, whether it
-//! may be repeated, and the shape of its result.
+//! Commands, with no I/O. A `Spec` says what is true of a Redis command: its keys, its routing, and whether it may
+//! be repeated. A `Command` is a row of the method table: from it come the PHP method, its stub, its encoding and
+//! the shape of its result. Encoding one adds a `Request` to a `Batch`.
 
+mod batch;
 mod encoder;
 mod options;
 pub mod param;
+mod positions;
 pub mod raw;
+mod script;
+mod spec;
 mod table;
 
-pub use encoder::{Arguments, Encoded, Encoder, MOST_PLAIN, Request, Wait};
+pub use batch::{Arguments, Batch, Request};
+pub use encoder::{Encoder, Given, MOST_PLAIN};
 pub use param::Param;
+pub use positions::{Keys, Timeout, Words};
+pub use script::Script;
+pub use spec::{Access, Merge, Move, Routing, Spec};
 pub use table::{SCANS, WATCH, all};
 
 use encoder::Head;
@@ -42,7 +51,6 @@ pub enum Shape {
     Fields,
     Type,
     Info,
-    /// `Info` for each shard.
     InfoByShard,
     Entries,
     Streams,
@@ -78,56 +86,17 @@ impl Shape {
     }
 }
 
-/// How the replies of several shards become one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Merge {
-    InKeyOrder,
-    Sum,
-    /// They are all alike.
-    First,
-    Concat,
-    /// Lists of 0 and 1, where 1 must hold on every shard.
-    Everywhere,
-    ByShard,
-    AnyOne,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Move {
-    Rename,
-    RenameNx,
-    Copy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Routing {
-    /// To the one shard of its keys.
-    Keys,
-    /// Like `Keys`, and it reads more keys by pattern; `tagged` if all patterns have its key's tag.
-    Patterns {
-        tagged: bool,
-    },
-    /// Each shard gets its own keys.
-    Split(Merge),
-    EveryShard(Merge),
-    /// It is about one server, so the caller must choose one.
-    OneServer,
-    Move(Move),
-    /// It was given an empty list, so it is not sent.
-    Nowhere,
-}
-
 pub type Builder = fn(&mut Encoder<'_>, &[Value<'_>]) -> Result<()>;
 
 pub struct Command {
-    /// The PHP method. In upper case it is also the Redis command.
+    /// The PHP method. In upper case it is also the Redis command, unless `sent_as` names another.
     pub name: &'static str,
     pub params: &'static [Param],
     pub doc: &'static str,
     head: Head,
     shape: Shape,
-    routing: Routing,
-    is_read: bool,
+    spec: &'static Spec,
+    raises_notice: bool,
     returns: Option<&'static str>,
     /// Writes the arguments where the parameters do not say it all.
     builder: Option<Builder>,
@@ -142,8 +111,8 @@ const fn cmd(name: &'static str, params: &'static [Param], shape: Shape, doc: &'
         doc,
         head: Head::of(name.as_bytes()),
         shape,
-        routing: Routing::Keys,
-        is_read: false,
+        spec: Spec::of_method(name.as_bytes()),
+        raises_notice: false,
         returns: None,
         builder: None,
         builds_options: false,
@@ -151,25 +120,13 @@ const fn cmd(name: &'static str, params: &'static [Param], shape: Shape, doc: &'
 }
 
 impl Command {
-    /// It changes nothing, so it may be sent again.
-    const fn read(self) -> Self {
-        Self { is_read: true, ..self }
+    /// For a method that is not named after its Redis command.
+    const fn sent_as(self, name: &'static str) -> Self {
+        Self { head: Head::of(name.as_bytes()), spec: Spec::of_method(name.as_bytes()), ..self }
     }
 
-    const fn routed(self, routing: Routing) -> Self {
-        Self { routing, ..self }
-    }
-
-    const fn split(self, merge: Merge) -> Self {
-        self.routed(Routing::Split(merge))
-    }
-
-    const fn every(self, merge: Merge) -> Self {
-        self.routed(Routing::EveryShard(merge))
-    }
-
-    const fn server(self) -> Self {
-        self.routed(Routing::OneServer)
+    const fn with_notice(self) -> Self {
+        Self { raises_notice: true, ..self }
     }
 
     const fn with(self, builder: Builder) -> Self {
@@ -188,7 +145,7 @@ impl Command {
             param::ParamKind::Text | param::ParamKind::Stored => position > 0 && param.keyword.is_none(),
             _ => false,
         };
-        let is_direct = self.routing == Routing::Keys && (self.builder.is_none() || self.builds_options);
+        let is_direct = self.builder.is_none() || self.builds_options;
         (is_direct && (1..=MOST_PLAIN).contains(&required) && self.params[..required].iter().enumerate().all(is_plain))
             .then_some(required)
     }

@@ -1,8 +1,7 @@
 //! phpredis's option arrays, such as `['NX', 'EX' => 10]`, read by a grammar.
 
-use super::{Encoder, Routing, Shape};
+use super::{Encoder, Shape};
 use crate::error::{Error, Result, quoted};
-use crate::routing::placement::tag_or_key;
 use crate::value::Value;
 
 #[derive(Clone, Copy)]
@@ -17,11 +16,9 @@ enum Form {
     Limit,
     /// `n` or `[n, any]`.
     Count,
-    Key {
-        prefixed: bool,
-    },
-    /// One pattern of keys, or a list.
-    Patterns,
+    Key,
+    /// One text, or a list of them that each follow the name.
+    Repeated,
 }
 
 #[derive(Clone, Copy)]
@@ -52,12 +49,12 @@ impl Opt {
         Self::new(name, Form::Bare)
     }
 
-    pub const fn key(name: &'static str, prefixed: bool) -> Self {
-        Self::new(name, Form::Key { prefixed })
+    pub const fn key(name: &'static str) -> Self {
+        Self::new(name, Form::Key)
     }
 
-    pub const fn patterns(name: &'static str) -> Self {
-        Self::new(name, Form::Patterns)
+    pub const fn repeated(name: &'static str) -> Self {
+        Self::new(name, Form::Repeated)
     }
 
     pub const LIMIT: Self = Self::new("LIMIT", Form::Limit);
@@ -109,7 +106,6 @@ impl Encoder<'_> {
             Form::Flag if !value.truthy() => return Ok(()),
             Form::Flag => self.word(option.name),
             Form::Int => self.word(option.name).int(whole(Some(value))?),
-            Form::Text => self.word(option.name).text(value)?,
             Form::Bare => self.text(value)?,
             Form::Limit if items.len() != 2 => return Err(Error::value("must be [offset, count]")),
             Form::Limit => self.word("LIMIT").int(whole(items.next())?).int(whole(items.next())?),
@@ -117,21 +113,11 @@ impl Encoder<'_> {
                 self.word("COUNT").int(whole(items.next().or(Some(value)))?);
                 self.word_if(items.next().is_some_and(Value::truthy), "ANY")
             }
-            Form::Key { prefixed: true } => self.word(option.name).key(&value.binary()?),
-            Form::Key { prefixed: false } => self.word(option.name).unprefixed_key(&value.binary()?),
-            Form::Patterns if matches!(value, Value::Array(_)) => {
+            Form::Key => self.word(option.name).key(&value.binary()?),
+            Form::Repeated if matches!(value, Value::Array(_)) => {
                 return items.filter(|item| !item.is_null()).try_for_each(|item| self.option(option, item));
             }
-            Form::Patterns => {
-                if value.bytes().contains(&b'*') {
-                    let tag = tag_or_key(value.bytes());
-                    let tagged = tag == tag_or_key(self.first_key()) && !tag.contains(&b'*');
-                    if !tagged || self.request.routing == Routing::Keys {
-                        self.request.routing = Routing::Patterns { tagged };
-                    }
-                }
-                self.word(option.name).text(value)?
-            }
+            Form::Text | Form::Repeated => self.word(option.name).text(value)?,
         };
         self.request.shape = option.shape.unwrap_or(self.request.shape);
         Ok(())

@@ -1,7 +1,7 @@
-//! Commands that are not in the table: `rawCommand()`, and methods that `__call` forwards.
+//! Commands that have no method of their own: `rawCommand()`, and methods that `__call` forwards.
 
 use super::param::{text, words};
-use super::{Command, Encoder, Routing, Shape, cmd};
+use super::{Access, Command, Encoder, Routing, Shape, cmd};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -11,53 +11,35 @@ pub const RAW_COMMAND: Command = cmd(
     Shape::Any,
     "Sends any command as it is, without prefix or serializer.",
 )
-.with(|encoder, arguments| write(encoder, arguments, false));
+.with(|encoder, arguments| write(encoder, arguments, b""));
 
 /// Takes the same arguments as `RAW_COMMAND`.
 pub static FORWARDED: Command = Command { name: "__call", ..RAW_COMMAND }.with(|encoder, arguments| {
     refuse_client_method(&arguments[0])?;
-    write(encoder, arguments, true)
+    write(encoder, arguments, encoder.prefix)
 });
 
-fn write(encoder: &mut Encoder<'_>, arguments: &[Value<'_>], prefixes_keys: bool) -> Result<()> {
-    let verb = arguments[0].bytes().trim_ascii().to_ascii_uppercase();
-    let rest: Vec<&Value<'_>> = arguments[1].items().collect();
-    check(encoder, &verb, rest.first().copied().unwrap_or(&Value::Null))?;
-    let counted = |at: usize| rest.get(at).and_then(|count| usize::try_from(count.int()?).ok()).unwrap_or(0);
-    let is_key = |index: usize| match &verb[..] {
-        b"EVAL" | b"EVALSHA" | b"EVAL_RO" | b"EVALSHA_RO" | b"FCALL" | b"FCALL_RO" => {
-            index >= 2 && index - 2 < counted(1)
-        }
-        b"ZUNION" | b"ZINTER" | b"ZDIFF" | b"ZINTERCARD" | b"SINTERCARD" | b"LMPOP" | b"ZMPOP" => {
-            (1..=counted(0)).contains(&index)
-        }
-        b"ZUNIONSTORE" | b"ZINTERSTORE" | b"ZDIFFSTORE" => index == 0 || (index >= 2 && index - 2 < counted(1)),
-        b"MGET" | b"DEL" | b"UNLINK" | b"EXISTS" | b"TOUCH" | b"PFCOUNT" | b"PFMERGE" => true,
-        b"SINTER" | b"SUNION" | b"SDIFF" | b"SINTERSTORE" | b"SUNIONSTORE" | b"SDIFFSTORE" => true,
-        b"MSET" | b"MSETNX" => index.is_multiple_of(2),
-        b"RENAME" | b"RENAMENX" | b"COPY" | b"SMOVE" | b"LMOVE" | b"RPOPLPUSH" | b"ZRANGESTORE" | b"GEOSEARCHSTORE" => {
-            index < 2
-        }
-        b"BITOP" => index > 0,
-        b"OBJECT" | b"MEMORY" | b"XINFO" | b"XGROUP" => index == 1,
-        b"ACL" | b"CLIENT" | b"CLUSTER" | b"COMMAND" | b"CONFIG" | b"DEBUG" | b"ECHO" | b"FLUSHALL" | b"FLUSHDB"
-        | b"FUNCTION" | b"INFO" | b"KEYS" | b"LATENCY" | b"MODULE" | b"PING" | b"PUBSUB" | b"SCAN" | b"SCRIPT"
-        | b"SLOWLOG" | b"XREAD" | b"XREADGROUP" => false,
-        _ => index == 0,
+/// It is placed by its spec, as the method is, but always goes whole to one server.
+fn write(encoder: &mut Encoder<'_>, arguments: &[Value<'_>], prefix: &[u8]) -> Result<()> {
+    let name = arguments[0].bytes().trim_ascii().to_ascii_uppercase();
+    check(encoder, &name, arguments[1].items().next().unwrap_or(&Value::Null))?;
+    let words: Vec<&[u8]> = arguments[1].items().map(Value::bytes).collect();
+    let request = &mut encoder.restart(&name).request;
+    let mut keys = request.spec.keys.positions(&words[..]).peekable();
+    request.routing = match request.spec.routing {
+        _ if keys.peek().is_some() => Routing::Keys,
+        Routing::Keys if !words.is_empty() => Routing::Keys,
+        _ => Routing::OneServer,
     };
-    encoder.restart(&verb);
-    encoder.request.routing = Routing::OneServer;
-    for (index, word) in rest.iter().enumerate() {
-        if is_key(index) {
-            encoder.request.routing = Routing::Keys;
-            if prefixes_keys {
-                encoder.keys(word)?
-            } else {
-                encoder.unprefixed_key(word.bytes())
-            };
-        } else {
-            encoder.text(word)?;
-        }
+    // A host may have given the name to another command, so no raw command is sent twice.
+    if request.access == Access::Read {
+        request.access = Access::Control;
+    }
+    for (position, word) in arguments[1].items().enumerate() {
+        match keys.next_if_eq(&position) {
+            Some(_) => encoder.prefixed(prefix, word.bytes()),
+            None => encoder.text(word)?,
+        };
     }
     Ok(())
 }
@@ -92,7 +74,7 @@ pub(super) fn check(encoder: &mut Encoder<'_>, verb: &[u8], subcommand: &Value<'
     Err(Error::refused(format!("{} would change the state of a shared connection: {instead}", verb.escape_ascii())))
 }
 
-/// phpredis methods that are no Redis commands. Sent as one, they would fail as a quiet false.
+/// Methods of phpredis, or of our other class, that are no Redis commands. Sent as one, they would fail as a quiet false.
 fn refuse_client_method(name: &Value<'_>) -> Result<()> {
     let instead = match &name.bytes().to_ascii_lowercase()[..] {
         b"connect" | b"open" => "pass the addresses to the constructor; connections open when they are needed",
@@ -100,6 +82,10 @@ fn refuse_client_method(name: &Value<'_>) -> Result<()> {
         b"getauth" | b"getpersistentid" | b"gettimeout" | b"getreadtimeout" => "keep what you gave the constructor",
         b"gettransferredbytes" | b"cleartransferredbytes" => "RedisShard::poolStats() has the connection counters",
         b"servername" | b"serverversion" => "use info('server')",
+        b"gethost" | b"getport" | b"getdbnum" => "it is about one server, so call it on a Node: redis($key) or nodes()",
+        b"redis" | b"nodes" | b"shardof" | b"reinit" | b"queue" | b"recovermoves" | b"rebalance" | b"poolstats" => {
+            "call it on the RedisShard, not on a Node"
+        }
         b"_compress" | b"_uncompress" => "there is no compression; use gzdeflate() or the like",
         b"_hosts" | b"_instance" | b"_masters" => "use nodes()",
         b"_target" | b"_function" | b"_distributor" | b"_continuum" => "use shardOf()",

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Handle;
-use crate::command::{Encoded, Request, Wait};
+use crate::command::{Batch, Request, Timeout};
 use crate::error::Result;
 use crate::exec::{Calls, block_millis, block_seconds};
 use crate::resp::Reply;
@@ -13,19 +13,18 @@ use crate::value::Value;
 
 impl Handle {
     /// Gives the first reply that is not empty; or the empty one, when time is up or a signal has come.
-    pub(super) fn block(&self, encoded: &Encoded, request: &Request, place: Place) -> Result<Vec<u8>> {
+    pub(super) fn block(&self, encoded: &Batch, request: &Request, place: Place) -> Result<Vec<u8>> {
         let client = &self.client;
-        let mut words: Vec<Vec<u8>> = encoded.words(request).map(<[u8]>::to_vec).collect();
-        let (at, per_second) = match request.wait {
-            Some(Wait::Seconds(at)) => (at as usize, 1),
-            Some(Wait::Millis(at) | Wait::Acks(at)) => (at as usize, 1000),
-            None => (0, 1),
-        };
+        let mut words: Vec<Vec<u8>> =
+            [encoded.name(request)].into_iter().chain(encoded.arguments(request).iter()).map(<[u8]>::to_vec).collect();
+        let timeout = request.spec.timeout.unwrap_or(Timeout::LastSeconds);
+        let at = timeout.position(encoded.arguments(request)).unwrap_or(0) + 1;
+        let per_second = timeout.units_per_second();
         // A time that is no number, or is negative, goes as it is, for the server to refuse.
         let time = Value::from(&words[at][..]).seconds().ok().map(|time| time / per_second);
         let ends = time.filter(|time| !time.is_zero()).map(|time| Instant::now() + time);
         if words[0] == b"XREAD" && time.is_some_and(|time| time.is_zero() || time > client.longest_slice()) {
-            self.pin_newest_ids(&mut words, encoded.keys(request).len(), place)?;
+            self.pin_newest_ids(&mut words, encoded.keys(request).count(), place)?;
         }
         loop {
             let left = ends.map_or(Duration::MAX, |ends| ends.saturating_duration_since(Instant::now()));
@@ -34,11 +33,15 @@ impl Handle {
                 words[at] =
                     if per_second == 1 { block_seconds(slice) } else { block_millis(slice).to_string().into_bytes() };
             }
-            let replies =
-                client.block(place, &words.iter().map(Vec::as_slice).collect::<Vec<_>>(), request.is_read, slice);
+            let replies = client.block(
+                place,
+                &words.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+                request.access == crate::command::Access::Read,
+                slice,
+            );
             let reply = replies.get(0)?;
-            let is_empty = match request.wait {
-                Some(Wait::Acks(_)) => lacks_acks(reply, &words[1..at]),
+            let is_empty = match timeout {
+                Timeout::AckMillis => lacks_acks(reply, &words[1..at]),
                 _ => reply.is_nil(),
             };
             let is_over = slice == left || ends.is_some_and(|ends| Instant::now() >= ends);

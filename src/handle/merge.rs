@@ -67,7 +67,7 @@ pub fn merge(
                 out.extend_from_slice(reply.0);
             }
         }
-        Merge::First => out.extend_from_slice(replies.first().map_or(&[], |reply| reply.0)),
+        Merge::First | Merge::Echo => out.extend_from_slice(replies.first().map_or(&[], |reply| reply.0)),
         Merge::AnyOne => {
             replies.retain(|reply| !reply.is_nil());
             out.extend_from_slice(replies.get(random_index(replies.len().max(1))).map_or(b"$-1\r\n", |reply| reply.0));

@@ -14,7 +14,6 @@ mod watch;
 
 use std::cell::{Cell, RefCell};
 use std::mem;
-use std::ops::Range;
 use std::rc::Rc;
 
 pub use results::{Judged, Results, Transaction};
@@ -23,7 +22,7 @@ pub use subscription::{Listener, Message};
 
 use watch::Watch;
 
-use crate::command::{Arguments, Command, Encoded, Request};
+use crate::command::{Batch, Command, Encoder, Given};
 use crate::error::{Error, Result};
 use crate::exec::Client;
 use crate::routing::Place;
@@ -48,15 +47,6 @@ pub struct Binding {
     pub place: Place,
     /// While resharding: the old shard of the key that chose this node.
     origin: Option<Place>,
-}
-
-/// Requests that are sent together.
-#[derive(Default)]
-struct Batch {
-    encoded: Encoded,
-    requests: Vec<Request>,
-    /// The requests of each transaction.
-    transactions: Vec<Range<usize>>,
 }
 
 #[derive(Default)]
@@ -136,23 +126,22 @@ impl Handle {
     }
 
     #[inline(always)]
-    pub fn queue(&self, command: &'static Command, arguments: Arguments<'_>) -> Result<()> {
+    pub fn queue(&self, command: &'static Command, arguments: Given<'_>) -> Result<()> {
         self.encode(&mut self.state.borrow_mut().batch, command, arguments)
     }
 
     /// Runs one command at once.
     #[inline(always)]
-    pub fn call(&self, command: &'static Command, arguments: Arguments<'_>) -> Result<Results> {
+    pub fn call(&self, command: &'static Command, arguments: Given<'_>) -> Result<Results> {
         let mut batch = Batch::default();
         self.encode(&mut batch, command, arguments)?;
         self.run(batch, true)
     }
 
     #[inline(always)]
-    fn encode(&self, batch: &mut Batch, command: &'static Command, arguments: Arguments<'_>) -> Result<()> {
-        let request = batch.encoded.add(command, arguments, &self.client.options().prefix);
-        batch.requests.push(request.map_err(|error| error.about(format_args!("{}()", command.name)))?);
-        Ok(())
+    fn encode(&self, batch: &mut Batch, command: &'static Command, arguments: Given<'_>) -> Result<()> {
+        Encoder::write(batch, command, arguments, &self.client.options().prefix)
+            .map_err(|error| error.about(format_args!("{}()", command.name)))
     }
 
     /// Beginning the mode that is already on changes nothing, as in phpredis.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{Batch, Handle, Watch};
-use crate::command::{Encoded, Merge, Move, Request, Routing};
+use crate::command::{Keys, Merge, Move, Request, Routing};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::recipes::reshard::{self, ID_KEYS, Relocation};
 use crate::routing::Place;
@@ -26,9 +26,11 @@ pub enum Target {
 
 impl Handle {
     #[inline]
-    pub(super) fn target(&self, encoded: &Encoded, request: &Request, deadline: Instant) -> Result<Target> {
+    pub(super) fn target(&self, encoded: &Batch, request: &Request, deadline: Instant) -> Result<Target> {
         let mut keys = encoded.keys(request);
-        if let (Routing::Keys | Routing::Split(_), 1, Some(key)) = (request.routing, keys.len(), keys.next()) {
+        if let (Routing::Keys | Routing::Split(_), 1, Some(key)) =
+            (request.routing, keys.clone().count() + usize::from(request.spec.keys == Keys::Sort), keys.next())
+        {
             let place = self.place_of(key);
             self.current.set(Some(place));
             return Ok(Target::One(place));
@@ -36,10 +38,10 @@ impl Handle {
         self.target_of_any(encoded, request, deadline)
     }
 
-    fn target_of_any(&self, encoded: &Encoded, request: &Request, deadline: Instant) -> Result<Target> {
+    fn target_of_any(&self, encoded: &Batch, request: &Request, deadline: Instant) -> Result<Target> {
         let (keys, name) = (encoded.keys(request), label(encoded, request));
         let (topology, lookup) = (&self.client.topology, self.client.lookup(deadline));
-        let is_keyless = keys.len() == 0 || request.routing == Routing::OneServer;
+        let is_keyless = keys.clone().next().is_none();
         if self.client.options().proxy && is_keyless && request.routing != Routing::Nowhere && name != "PING" {
             return Err(Error::refused(format!("{name} has no key, and behind a proxy only keyed commands are sent")));
         }
@@ -51,12 +53,12 @@ impl Handle {
                 Target::Many(Merge::ByShard, whole(topology.node_places(lookup)?))
             }
             (Routing::EveryShard(merge), _) => Target::Many(merge, whole(topology.every_place(lookup)?)),
-            (Routing::OneServer, _) if !self.has_one_database() => {
+            (Routing::OneServer, _) if is_keyless && !self.has_one_database() => {
                 return Err(Error::refused(format!(
                     "{name} is about one server: call it on redis($key) or on one of nodes()"
                 )));
             }
-            (Routing::OneServer, _) => Target::One(0),
+            (Routing::OneServer, _) if is_keyless => Target::One(0),
             (Routing::Split(_), _) if is_keyless => Target::Nowhere,
             (Routing::Split(merge), _) => match self.split(keys) {
                 parts if parts.len() == 1 => Target::One(parts[0].place),
@@ -64,7 +66,7 @@ impl Handle {
             },
             (Routing::Move(kind), _) => match self.common_place(&name, None, keys.clone()) {
                 Ok(place) => Target::One(place.unwrap_or_default()),
-                Err(_) if encoded.words(request).skip(3).any(|word| word == b"DB") => {
+                Err(_) if encoded.arguments(request).iter().skip(2).any(|word| word == b"DB") => {
                     return Err(Error::new(
                         ErrorKind::CrossShard,
                         "COPY with the DB option needs both keys on one shard",
@@ -90,12 +92,14 @@ impl Handle {
     /// The place of a request that cannot be split.
     fn place_of_whole(
         &self,
-        encoded: &Encoded,
+        encoded: &Batch,
         request: &Request,
         with: Option<(Place, &[u8])>,
     ) -> Result<Option<Place>> {
         let name = label(encoded, request);
-        if let Routing::Patterns { tagged } = request.routing {
+        let patterns: Vec<_> = request.spec.keys.patterns(encoded.arguments(request)).map(tag_or_key).collect();
+        if let (Some(key), false) = (encoded.keys(request).next(), patterns.is_empty()) {
+            let tagged = patterns.iter().all(|&tag| tag == tag_or_key(key.full) && !tag.contains(&b'*'));
             let is_one_server = !self.client.options().proxy && (self.binding.is_some() || self.has_one_database());
             if !(is_one_server || tagged && self.uses_tags()) {
                 let message =
@@ -109,7 +113,7 @@ impl Handle {
     /// The one place of a transaction's commands and of the keys that it watches.
     pub(super) fn place_of_transaction(
         &self,
-        encoded: &Encoded,
+        encoded: &Batch,
         requests: &[Request],
         watch: Option<&Watch>,
     ) -> Result<Place> {
@@ -198,24 +202,16 @@ impl Handle {
                 })
             })
         };
-        let requests = batch.requests.iter().filter(|request| request.names_keys());
+        let requests = batch.requests.iter().filter(|request| request.spec.keys != Keys::Channel);
         reshard::bring(
             &self.client,
-            requests.flat_map(|request| batch.encoded.keys(request)).flat_map(relocations).flatten().collect(),
+            requests.flat_map(|request| batch.keys(request)).flat_map(relocations).flatten().collect(),
             deadline,
         )
     }
 }
 
 /// The Redis command, for messages.
-pub fn label(encoded: &Encoded, request: &Request) -> String {
-    encoded
-        .words(request)
-        .next()
-        .unwrap_or_default()
-        .iter()
-        .take(64)
-        .flat_map(|byte| byte.escape_ascii())
-        .map(char::from)
-        .collect()
+pub fn label(encoded: &Batch, request: &Request) -> String {
+    encoded.label(request)
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::plan::label;
 use super::{Batch, Handle};
-use crate::command::{Encoded, Request};
+use crate::command::Request;
 use crate::config::ErrorMode;
 use crate::error::{Result, quoted};
 use crate::exec::{Replies, Span};
@@ -23,8 +23,7 @@ pub struct Transaction {
 }
 
 pub struct Results {
-    pub encoded: Encoded,
-    pub requests: Vec<Request>,
+    pub encoded: Batch,
     pub(super) replies: Replies,
     /// One for each request.
     pub(super) answers: Vec<Answer>,
@@ -43,13 +42,7 @@ impl Results {
     #[inline(always)]
     pub(super) fn new(batch: Batch) -> Self {
         let answers = Vec::with_capacity(batch.requests.len());
-        Self {
-            encoded: batch.encoded,
-            requests: batch.requests,
-            replies: Replies::default(),
-            answers,
-            transactions: Vec::new(),
-        }
+        Self { encoded: batch, replies: Replies::default(), answers, transactions: Vec::new() }
     }
 
     pub(super) fn reached_exec(&self, transaction: &Transaction) -> bool {
@@ -61,7 +54,7 @@ impl Results {
 
     #[inline(always)]
     pub fn judge(&self, handle: &Handle, index: usize) -> Result<Judged<'_>> {
-        self.judge_answer(handle, &self.answers[index], Some(&self.requests[index]))
+        self.judge_answer(handle, &self.answers[index], Some(&self.encoded.requests[index]))
     }
 
     /// `None` if the transaction ran.
@@ -86,11 +79,10 @@ impl Results {
         request: Option<&Request>,
         line: ErrorLine<'_>,
     ) -> Result<Judged<'_>> {
-        let subject =
-            request.filter(|request| matches!(request.command.name, "set" | "setex" | "incr")).map(|request| {
-                let key = self.encoded.keys(request).next().map_or(&[][..], |key| key.full);
-                format!("{} {}", label(&self.encoded, request), quoted(key))
-            });
+        let subject = request.filter(|request| request.raises_notice).map(|request| {
+            let key = self.encoded.keys(request).next().map_or(&[][..], |key| key.full);
+            format!("{} {}", label(&self.encoded, request), quoted(key))
+        });
         handle.tolerate(answer.place, line, subject).map(|notice| Judged::False { notice })
     }
 }

@@ -40,7 +40,7 @@ impl Handle {
     #[inline]
     pub(super) fn run(&self, batch: Batch, is_direct: bool) -> Result<Results> {
         let deadline = self.client.deadline();
-        if batch.transactions.is_empty() && batch.requests.iter().all(Request::is_simple) {
+        if batch.transactions.is_empty() && batch.requests.iter().all(|request| batch.plain_key(request).is_some()) {
             self.bring_keys(&batch, deadline)?;
             return Ok(self.run_simple(batch, deadline));
         }
@@ -51,12 +51,12 @@ impl Handle {
     #[inline]
     fn run_simple(&self, batch: Batch, deadline: Instant) -> Results {
         let mut results = Results::new(batch);
-        let Results { encoded, requests, replies, answers, .. } = &mut results;
+        let Results { encoded, replies, answers, .. } = &mut results;
         let parcel = |request: &Request| {
             let place = encoded.keys(request).next().map_or(0, |key| self.place_of(key));
-            Parcel::new(request.wire.clone(), place, request.is_read)
+            Parcel::new(request.wire.clone(), place, request.access == crate::command::Access::Read)
         };
-        let parcels: SmallVec<[Parcel; 1]> = requests.iter().map(parcel).collect();
+        let parcels: SmallVec<[Parcel; 1]> = encoded.requests.iter().map(parcel).collect();
         self.current.set(parcels.last().map(|parcel| parcel.place).or(self.current.get()));
         self.client.send(&encoded.bytes, &parcels, Conditions::until(deadline), replies);
         answers.extend(
@@ -75,12 +75,12 @@ impl Handle {
         while next < batch.requests.len() || transactions.peek().is_some() {
             if let Some(range) = transactions.next_if(|range| range.start == next) {
                 let own = self.take_own_watch();
-                let place = self.place_of_transaction(&batch.encoded, &batch.requests[range.clone()], own.as_ref())?;
+                let place = self.place_of_transaction(&batch, &batch.requests[range.clone()], own.as_ref())?;
                 let watch = own.or_else(|| self.take_watch_at(place));
                 steps.push(Step::Transaction(range.clone(), place, watch.map(|watch| watch.pin)));
                 next = range.end;
             } else {
-                steps.push(Step::Request(next, self.target(&batch.encoded, &batch.requests[next], deadline)?));
+                steps.push(Step::Request(next, self.target(&batch, &batch.requests[next], deadline)?));
                 next += 1;
             }
         }
@@ -109,7 +109,14 @@ impl Run<'_> {
                 Step::Transaction(.., pin) => pin.is_some(),
                 Step::Request(index, target) => {
                     matches!(target, Target::Across(..))
-                        || (self.results.requests[*index].wait.is_some() && matches!(target, Target::One(_)))
+                        || (self.results.encoded.requests[*index]
+                            .spec
+                            .timeout
+                            .and_then(|timeout| {
+                                timeout.position(self.results.encoded.arguments(&self.results.encoded.requests[*index]))
+                            })
+                            .is_some()
+                            && matches!(target, Target::One(_)))
                 }
             };
             if runs_alone {
@@ -139,7 +146,7 @@ impl Run<'_> {
             }
             Step::Request(index, Target::One(place)) => {
                 let started = Instant::now();
-                let reply = self.handle.block(&self.results.encoded, &self.results.requests[index], place);
+                let reply = self.handle.block(&self.results.encoded, &self.results.encoded.requests[index], place);
                 self.deadline += started.elapsed();
                 let result = reply.map(|bytes| self.results.replies.keep(bytes));
                 self.results.answers.push(Answer { place, result });
@@ -149,13 +156,16 @@ impl Run<'_> {
     }
 
     fn across(&mut self, index: usize, kind: Move, places: [Place; 2]) -> Result<Span> {
-        let (encoded, request, client) = (&self.results.encoded, &self.results.requests[index], &self.handle.client);
+        let (encoded, request, client) =
+            (&self.results.encoded, &self.results.encoded.requests[index], &self.handle.client);
         let mut keys = encoded.keys(request);
         let [source, target] =
             places.map(|place| End { key: keys.next().map(|key| key.full.to_vec()).unwrap_or_default(), place });
         drop(keys);
         let moved = match kind {
-            Move::Copy => copy_across(client, &source, &target, encoded.words(request).len() > 3, self.deadline),
+            Move::Copy => {
+                copy_across(client, &source, &target, encoded.arguments(request).iter().len() > 2, self.deadline)
+            }
             _ => rename_across(client, source, target, kind == Move::RenameNx, self.deadline),
         };
         let mut reply = Vec::new();
@@ -186,7 +196,7 @@ impl Run<'_> {
                 let mut whole = encode::packed(&[b"MULTI"]);
                 let mut replies = 2;
                 for index in range.clone() {
-                    let request = &self.results.requests[index];
+                    let request = &self.results.encoded.requests[index];
                     if request.routing != Routing::Nowhere {
                         self.personalizes |= request.personalizes;
                         let (wire, base) = (self.wire(index, *place), self.results.encoded.bytes.len());
@@ -206,10 +216,13 @@ impl Run<'_> {
 
     #[inline(always)]
     fn add(&mut self, wire: Range<usize>, place: Place, index: usize) {
-        let request = &self.results.requests[index];
+        let request = &self.results.encoded.requests[index];
         self.personalizes |= request.personalizes;
-        let has_several_keys = self.results.encoded.keys(request).len() > 1;
-        self.parcels.push(Parcel { has_several_keys, ..Parcel::new(wire, place, request.is_read) });
+        let has_several_keys = self.results.encoded.keys(request).count() > 1;
+        self.parcels.push(Parcel {
+            has_several_keys,
+            ..Parcel::new(wire, place, request.access == crate::command::Access::Read)
+        });
     }
 
     fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {
@@ -219,7 +232,7 @@ impl Run<'_> {
     }
 
     fn local_rename(&self, index: usize, place: Place) -> Option<LocalRename<'_>> {
-        let Routing::Move(kind @ (Move::Rename | Move::RenameNx)) = self.results.requests[index].routing else {
+        let Routing::Move(kind @ (Move::Rename | Move::RenameNx)) = self.results.encoded.requests[index].routing else {
             return None;
         };
         Some(LocalRename { client: &self.handle.client, place, is_nx: kind == Move::RenameNx, deadline: self.deadline })
@@ -227,7 +240,7 @@ impl Run<'_> {
 
     /// The request's own bytes, unless it is a rename that must go by script.
     fn wire(&mut self, index: usize, place: Place) -> Range<usize> {
-        let (encoded, request) = (&self.results.encoded, &self.results.requests[index]);
+        let (encoded, request) = (&self.results.encoded, &self.results.encoded.requests[index]);
         let Some(rename) = self.local_rename(index, place) else { return request.wire.clone() };
         let keys: Vec<&[u8]> = encoded.keys(request).map(|key| key.full).collect();
         // Where the server cannot be asked, the script is the way that works either way.
@@ -245,12 +258,12 @@ impl Run<'_> {
     }
 
     fn part_wires(&mut self, index: usize, parts: &[Part]) -> Vec<Range<usize>> {
-        let (encoded, request) = (&self.results.encoded, &self.results.requests[index]);
-        let key_count = encoded.keys(request).len();
+        let (encoded, request) = (&self.results.encoded, &self.results.encoded.requests[index]);
+        let key_count = encoded.keys(request).count();
         if key_count == 0 {
             return vec![request.wire.clone(); parts.len()];
         }
-        let words: Vec<&[u8]> = encoded.words(request).collect();
+        let words: Vec<&[u8]> = [encoded.name(request)].into_iter().chain(encoded.arguments(request).iter()).collect();
         let (width, out) = ((words.len() - 1) / key_count, &mut self.extra);
         let write = |part: &Part| {
             let start = out.len();
@@ -281,10 +294,10 @@ impl Run<'_> {
                 Step::Request(index, Target::One(place)) => self.answer(*index, *place, next()),
                 Step::Request(index, Target::Many(how, parts)) => {
                     let spans: Vec<_> = parts.iter().map(|_| next()).collect();
-                    let is_read = self.results.requests[*index].is_read;
+                    let is_read = self.results.encoded.requests[*index].access == crate::command::Access::Read;
                     let merged = merge(&self.handle.client, *how, is_read, parts, &spans, &self.results.replies);
                     if *how == Merge::ByShard {
-                        self.results.requests[*index].shape = Shape::InfoByShard;
+                        self.results.encoded.requests[*index].shape = Shape::InfoByShard;
                     }
                     let result = merged.map(|bytes| self.results.replies.keep(bytes));
                     self.results.answers.push(Answer { place: parts.first().map_or(0, |part| part.place), result });
@@ -310,13 +323,17 @@ impl Run<'_> {
 
     /// A command with an empty list: `mget([])` gives `[]`, and the others false.
     fn answer_unsent(&mut self, index: usize) {
-        let reply: &[u8] = if self.results.requests[index].command.name == "mget" { b"*0\r\n" } else { b"$-1\r\n" };
+        let reply: &[u8] = if self.results.encoded.requests[index].spec.routing == Routing::Split(Merge::InKeyOrder) {
+            b"*0\r\n"
+        } else {
+            b"$-1\r\n"
+        };
         let result = Ok(self.results.replies.keep(reply.to_vec()));
         self.results.answers.push(Answer { place: 0, result });
     }
 
     fn answer_transaction(&mut self, requests: Range<usize>, place: Place, result: Result<Span>) {
-        let sent = self.results.requests[requests.clone()]
+        let sent = self.results.encoded.requests[requests.clone()]
             .iter()
             .filter(|request| request.routing != Routing::Nowhere)
             .count();
@@ -326,7 +343,7 @@ impl Run<'_> {
             Err(error) => (Vec::new().into_iter(), Some(Answer { place, result: Err(error) })),
         };
         for index in requests.clone() {
-            match (self.results.requests[index].routing, &failure) {
+            match (self.results.encoded.requests[index].routing, &failure) {
                 (Routing::Nowhere, _) | (_, Some(_)) => self.answer_unsent(index),
                 _ => self.results.answers.push(Answer { place, result: Ok(spans.next().unwrap_or_default()) }),
             }

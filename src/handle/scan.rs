@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::{Batch, Handle, Judged, Results};
-use crate::command::{Arguments, Command};
+use crate::command::{Command, Given};
 use crate::error::{Error, Result};
 use crate::exec::{Calls, Client};
 use crate::resp::Reply;
@@ -37,7 +37,7 @@ impl Handle {
             let position = cursor % count;
             arguments[at] = (cursor / count).to_string().into_bytes().into();
             let mut batch = Batch::default();
-            self.encode(&mut batch, command, Arguments::Values(arguments))?;
+            self.encode(&mut batch, command, Given::Values(arguments))?;
             let results = match at {
                 0 => self.bound(super::Binding { place: places[position as usize], origin: None }).run(batch, true)?,
                 _ => self.run(batch, true)?,

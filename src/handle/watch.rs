@@ -1,7 +1,7 @@
 //! WATCH. An object and its nodes share their watches, so that one guards a transaction begun on any of them.
 
 use super::{Batch, Binding, Handle};
-use crate::command::{Arguments, WATCH};
+use crate::command::{Given, WATCH};
 use crate::error::{Error, Result};
 use crate::exec::{Conditions, Parcel, Replies};
 use crate::resp::encode;
@@ -24,8 +24,8 @@ impl Handle {
         self.require_atomic("watch")?;
         self.require_transactions()?;
         let mut batch = Batch::default();
-        self.encode(&mut batch, &WATCH, Arguments::Values(arguments))?;
-        let keys = || batch.encoded.keys(&batch.requests[0]);
+        self.encode(&mut batch, &WATCH, Given::Values(arguments))?;
+        let keys = || batch.keys(&batch.requests[0]);
         let key = keys().next().ok_or_else(|| Error::value("watch(): give at least one key"))?.full.to_vec();
         let (mut watches, deadline) = (self.watches.borrow_mut(), self.client.deadline());
         let own = watches.iter().find(|watch| watch.askers.contains(&self.binding));
@@ -35,7 +35,7 @@ impl Handle {
         let earlier = watches.iter_mut().find(|watch| self.client.topology.is_same_database(watch.place, place));
         let pin = Pin::unique();
         let claim = earlier.as_ref().map_or(Claim::Pin(pin.id()), |watch| Claim::Pinned(watch.pin.id()));
-        self.send_claimed(&batch.encoded.bytes, place, Conditions { claim, ..Conditions::until(deadline) })?;
+        self.send_claimed(&batch.bytes, place, Conditions { claim, ..Conditions::until(deadline) })?;
         match earlier {
             Some(watch) if watch.askers.contains(&self.binding) => {}
             Some(watch) => watch.askers.push(self.binding),

@@ -11,8 +11,8 @@ const RADIUS_OPTIONS: Param = options(&[
     ASC,
     DESC,
     Opt::COUNT_ANY,
-    Opt::key("STORE", true),
-    Opt::key("STOREDIST", true),
+    Opt::key("STORE"),
+    Opt::key("STOREDIST"),
 ])
 .or("[]");
 const SEARCH_OPTIONS: Param = options(&[
@@ -35,14 +35,14 @@ const AREA: Param = loose("shape", "array|int|float");
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     cmd("geoAdd", &[KEY, float("lng"), float("lat"), text("member"), loose("other_triples_and_options", "mixed").variadic()], Int, "Adds members at positions.").with(add),
-    cmd("geoDist", &[KEY, text("src"), text("dst"), maybe_text("unit")], Float, "Gives the distance between two members.").read(),
-    cmd("geoHash", MEMBERS, Texts, "Gives members' geohashes.").read(),
-    cmd("geoPos", MEMBERS, Any, "Gives members' positions.").read(),
+    cmd("geoDist", &[KEY, text("src"), text("dst"), maybe_text("unit")], Float, "Gives the distance between two members."),
+    cmd("geoHash", MEMBERS, Texts, "Gives members' geohashes."),
+    cmd("geoPos", MEMBERS, Any, "Gives members' positions."),
     cmd("geoRadius", AROUND_POINT, Any, "Finds members around a point."),
-    cmd("geoRadius_ro", AROUND_POINT, Any, "Finds members around a point, without storing.").read(),
+    cmd("geoRadius_ro", AROUND_POINT, Any, "Finds members around a point, without storing."),
     cmd("geoRadiusByMember", AROUND_MEMBER, Any, "Finds members around another."),
-    cmd("geoRadiusByMember_ro", AROUND_MEMBER, Any, "Finds members around another, without storing.").read(),
-    cmd("geoSearch", &[KEY, POSITION, AREA, UNIT, SEARCH_OPTIONS], Texts, "Finds members in a circle or a box.").read().with(search).returns("array<array-key, mixed>|false"),
+    cmd("geoRadiusByMember_ro", AROUND_MEMBER, Any, "Finds members around another, without storing."),
+    cmd("geoSearch", &[KEY, POSITION, AREA, UNIT, SEARCH_OPTIONS], Texts, "Finds members in a circle or a box.").with(search).returns("array<array-key, mixed>|false"),
     cmd("geoSearchStore", &[key("dst"), key("src"), POSITION, AREA, UNIT, STORE_OPTIONS], Int, "Stores the members in a circle or a box.").with(search),
 ];
 

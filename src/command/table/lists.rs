@@ -19,22 +19,22 @@ pub const COMMANDS: &[Command] = &[
     cmd("rPushx", &[KEY, VALUE], Int, "Appends to a list that exists."),
     cmd("lPop", POP, Stored, "Takes the first element, or a list of them."),
     cmd("rPop", POP, Stored, "Takes the last element, or a list of them."),
-    cmd("lLen", &[KEY], Int, "Gives a list's length.").read(),
-    cmd("lIndex", &[KEY, int("index")], Stored, "Reads one element.").read(),
-    cmd("lRange", &[KEY, int("start"), int("end")], StoredList, "Reads a range of elements.").read(),
+    cmd("lLen", &[KEY], Int, "Gives a list's length."),
+    cmd("lIndex", &[KEY, int("index")], Stored, "Reads one element."),
+    cmd("lRange", &[KEY, int("start"), int("end")], StoredList, "Reads a range of elements."),
     cmd("lSet", &[KEY, int("index"), VALUE], Bool, "Overwrites one element."),
     cmd("lInsert", &[KEY, text("pos"), stored("pivot"), VALUE], Int, "Inserts before or after an element."),
     cmd("lRem", &[KEY, VALUE, int("count").or("0")], Int, "Removes elements that equal a value.").with(|e, a| done(e.params(..1, a)?.int(a[2].int().unwrap_or(0)).text(&a[1])?)),
     cmd("lTrim", &[KEY, int("start"), int("end")], Bool, "Keeps only a range of elements."),
-    cmd("lPos", &[KEY, VALUE, options(POSITION_OPTIONS)], Any, "Finds the positions of a value.").read().returns("list<int>|int|false"),
+    cmd("lPos", &[KEY, VALUE, options(POSITION_OPTIONS)], Any, "Finds the positions of a value.").returns("list<int>|int|false"),
     cmd("lMove", &[key("src"), key("dst"), text("wherefrom"), text("whereto")], Stored, "Moves an element between lists of one shard."),
     cmd("rPopLPush", &[key("srckey"), key("dstkey")], Stored, "Moves the last element to the head of another list."),
     cmd("lmPop", MULTI_POP, ListPop, "Takes elements from the first list that has any."),
     cmd("blPop", BLOCKING_POP, StoredList, "Waits for a first element; gives [key, value], or [] on timeout.").with(blocking_pop),
     cmd("brPop", BLOCKING_POP, StoredList, "Waits for a last element; gives [key, value], or [] on timeout.").with(blocking_pop),
-    cmd("brPopLPush", &[key("src"), key("dst"), float("timeout")], Stored, "Waits to do rPopLPush(); false on timeout.").with(timeout_last),
-    cmd("blMove", &[key("src"), key("dst"), text("wherefrom"), text("whereto"), float("timeout")], Stored, "Waits to do lMove(); false on timeout.").with(timeout_last),
-    cmd("blmPop", BLOCKING_MULTI_POP, ListPop, "Waits to do lmPop(); false on timeout.").with(timeout_first),
+    cmd("brPopLPush", &[key("src"), key("dst"), float("timeout")], Stored, "Waits to do rPopLPush(); false on timeout."),
+    cmd("blMove", &[key("src"), key("dst"), text("wherefrom"), text("whereto"), float("timeout")], Stored, "Waits to do lMove(); false on timeout."),
+    cmd("blmPop", BLOCKING_MULTI_POP, ListPop, "Waits to do lmPop(); false on timeout."),
 ];
 
 /// The keys come as an array or one by one, and the timeout last.
@@ -44,14 +44,5 @@ pub fn blocking_pop(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Resul
     for next in arguments[2].items() {
         encoder.keys(std::mem::replace(&mut last, next))?;
     }
-    done(encoder.wait(Wait::Seconds, last)?)
-}
-
-fn timeout_last(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
-    let last = arguments.len() - 1;
-    done(encoder.params(..last, arguments)?.wait(Wait::Seconds, &arguments[last])?)
-}
-
-pub fn timeout_first(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
-    done(encoder.wait(Wait::Seconds, &arguments[0])?.params(1.., arguments)?)
+    done(encoder.text(last)?)
 }

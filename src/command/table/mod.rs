@@ -41,7 +41,7 @@ mod prelude {
     pub(super) use crate::command::Shape::*;
     pub(super) use crate::command::options::{Opt, find};
     pub(super) use crate::command::param::*;
-    pub(super) use crate::command::{Command, Encoder, Merge, Routing, Wait, cmd};
+    pub(super) use crate::command::{Command, Encoder, Merge, Routing, cmd};
     pub(super) use crate::error::{Error, Result};
     pub(super) use crate::value::Value;
 

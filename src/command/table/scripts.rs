@@ -12,13 +12,13 @@ const FUNCTION: &[Param] = &[text("fn"), keys("keys").or("[]"), texts("args").or
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     cmd("eval", &script("script"), Any, "Runs a script on the shard of its keys, the first `$num_keys` of `$args`.").with(eval),
-    cmd("eval_ro", &script("script_sha"), Any, "Runs a read-only script.").read().with(eval),
+    cmd("eval_ro", &script("script_sha"), Any, "Runs a read-only script.").with(eval),
     cmd("evalSha", &script("sha1"), Any, "Runs a loaded script.").with(eval),
-    cmd("evalSha_ro", &script("sha1"), Any, "Runs a loaded read-only script.").read().with(eval),
+    cmd("evalSha_ro", &script("sha1"), Any, "Runs a loaded read-only script.").with(eval),
     cmd("fcall", FUNCTION, Any, "Calls a function on the shard of its keys.").with(call),
-    cmd("fcall_ro", FUNCTION, Any, "Calls a read-only function.").read().with(call),
-    cmd("script", &[text("command"), words("args")], Any, "Loads, checks or flushes scripts on every shard.").every(Merge::First).with(manage_scripts),
-    cmd("function", &[text("operation"), words("args")], Any, "Loads, lists or deletes functions on every shard.").every(Merge::First).with(manage_functions),
+    cmd("fcall_ro", FUNCTION, Any, "Calls a read-only function.").with(call),
+    cmd("script", &[text("command"), words("args")], Any, "Loads, checks or flushes scripts on every shard.").with(manage_scripts),
+    cmd("function", &[text("operation"), words("args")], Any, "Loads, lists or deletes functions on every shard.").with(manage_functions),
     cmd("publish", &[key("channel"), text("message")], Int, "Publishes on the channel's shard and counts the receivers."),
 ];
 

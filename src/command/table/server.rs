@@ -19,30 +19,30 @@ const MIGRATE: &[Param] = &[
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    cmd("ping", &[maybe_text("message")], Any, "Checks that every shard answers.").read().every(Merge::First).returns("string|bool"),
-    cmd("echo", &[text("str")], Text, "Has the server repeat a string.").read().every(Merge::First),
-    cmd("dbSize", &[], Int, "Counts the keys of every shard.").read().every(Merge::Sum),
-    cmd("flushDB", SYNC, Bool, "Deletes all keys of every shard.").every(Merge::First).with(flush),
-    cmd("flushAll", SYNC, Bool, "Deletes all keys in all dbs of every shard's server.").every(Merge::First).with(flush),
-    cmd("info", &[text("sections").variadic()], Info, "Gives a node's statistics; on RedisShard, each shard's by address.").read().every(Merge::ByShard),
-    cmd("time", &[], Texts, "Gives one server's clock.").read().server(),
-    cmd("role", &[], Any, "Gives one server's replication role.").read().server(),
-    cmd("lastSave", &[], Int, "Gives the time of one server's last save.").read().server(),
-    cmd("save", &[], Bool, "Saves one server's data.").server(),
-    cmd("bgSave", &[], Bool, "Saves one server's data in the background.").server(),
-    cmd("bgRewriteAof", &[], Bool, "Rewrites one server's append-only file.").server(),
-    cmd("swapDb", &[int("src"), int("dst")], Bool, "Swaps two dbs of one server.").server(),
-    cmd("config", &[text("operation"), loose("key_or_settings", "array|string|null").or("null").secret(), maybe_text("value").secret()], Bool, "Reads or changes one server's configuration.").server().with(config).returns("array<string, string>|bool"),
-    cmd("client", &[text("opt"), loose("args", "mixed").variadic()], Any, "Inspects or manages one server's connections.").server().with(client),
-    cmd("acl", &[text("subcmd"), text("args").variadic().secret()], Any, "Manages one server's users.").server().with(acl),
-    cmd("command", &[maybe_text("opt"), words("args")], Any, "Describes one server's commands.").read().server(),
-    cmd("slowlog", &[text("operation"), int("length").or("0")], Any, "Reads or resets one server's slow log.").server(),
-    cmd("pubsub", &[text("command"), key_or_keys("arg").typed("array|string|null").documented("array<string>|string|null").or("null")], Any, "Inspects one server's channels.").read().server().with(pubsub),
-    cmd("wait", &[int("numreplicas"), int("timeout")], Int, "Waits until replicas have this connection's writes.").server().with(wait),
-    cmd("waitAof", &[int("numlocal"), int("numreplicas"), int("timeout")], Ints, "Waits until this connection's writes are on disk.").server().with(wait),
-    cmd("replicaOf", PRIMARY, Bool, "Makes one server a replica, or with no host a primary.").server().with(replica_of),
-    cmd("slaveOf", PRIMARY, Bool, "Another name for replicaOf().").server().with(replica_of),
-    cmd("failover", &[loose("to", "array|null").or("null"), flag("abort", "ABORT"), int("timeout").or("0").after("TIMEOUT")], Bool, "Hands one server's role to a replica.").server().with(failover),
+    cmd("ping", &[maybe_text("message")], Any, "Checks that every shard answers.").returns("string|bool"),
+    cmd("echo", &[text("str")], Text, "Has the server repeat a string."),
+    cmd("dbSize", &[], Int, "Counts the keys of every shard."),
+    cmd("flushDB", SYNC, Bool, "Deletes all keys of every shard.").with(flush),
+    cmd("flushAll", SYNC, Bool, "Deletes all keys in all dbs of every shard's server.").with(flush),
+    cmd("info", &[text("sections").variadic()], Info, "Gives a node's statistics; on RedisShard, each shard's by address."),
+    cmd("time", &[], Texts, "Gives one server's clock."),
+    cmd("role", &[], Any, "Gives one server's replication role."),
+    cmd("lastSave", &[], Int, "Gives the time of one server's last save."),
+    cmd("save", &[], Bool, "Saves one server's data."),
+    cmd("bgSave", &[], Bool, "Saves one server's data in the background."),
+    cmd("bgRewriteAof", &[], Bool, "Rewrites one server's append-only file."),
+    cmd("swapDb", &[int("src"), int("dst")], Bool, "Swaps two dbs of one server."),
+    cmd("config", &[text("operation"), loose("key_or_settings", "array|string|null").or("null").secret(), maybe_text("value").secret()], Bool, "Reads or changes one server's configuration.").with(config).returns("array<string, string>|bool"),
+    cmd("client", &[text("opt"), loose("args", "mixed").variadic()], Any, "Inspects or manages one server's connections.").with(client),
+    cmd("acl", &[text("subcmd"), text("args").variadic().secret()], Any, "Manages one server's users.").with(acl),
+    cmd("command", &[maybe_text("opt"), words("args")], Any, "Describes one server's commands."),
+    cmd("slowlog", &[text("operation"), int("length").or("0")], Any, "Reads or resets one server's slow log."),
+    cmd("pubsub", &[text("command"), key_or_keys("arg").typed("array|string|null").documented("array<string>|string|null").or("null")], Any, "Inspects one server's channels.").with(pubsub),
+    cmd("wait", &[int("numreplicas"), int("timeout")], Int, "Waits until replicas have this connection's writes."),
+    cmd("waitAof", &[int("numlocal"), int("numreplicas"), int("timeout")], Ints, "Waits until this connection's writes are on disk."),
+    cmd("replicaOf", PRIMARY, Bool, "Makes one server a replica, or with no host a primary.").with(replica_of),
+    cmd("slaveOf", PRIMARY, Bool, "Another name for replicaOf().").with(replica_of),
+    cmd("failover", &[loose("to", "array|null").or("null"), flag("abort", "ABORT"), int("timeout").or("0").after("TIMEOUT")], Bool, "Hands one server's role to a replica.").with(failover),
     cmd("migrate", MIGRATE, Bool, "Has the keys' server send them to another.").with(migrate),
     raw::RAW_COMMAND,
 ];
@@ -92,11 +92,6 @@ fn pubsub(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
         Value::Null => Ok(()),
         channels => done(encoder.keys(channels)?),
     }
-}
-
-fn wait(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
-    let last = arguments.len() - 1;
-    done(encoder.params(..last, arguments)?.wait(Wait::Acks, &arguments[last])?)
 }
 
 fn replica_of(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {

@@ -17,19 +17,19 @@ const fn maybe_key(name: &'static str) -> Param {
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     cmd("xAdd", &[KEY, text("id"), param("values", ParamKind::FieldMap, "array"), int("maxlen").or("0"), flag("approx", "~"), flag("nomkstream", "NOMKSTREAM")], Text, "Appends an entry and gives its id.").with(add),
-    cmd("xLen", &[KEY], Int, "Counts the entries.").read(),
+    cmd("xLen", &[KEY], Int, "Counts the entries."),
     cmd("xDel", &[KEY, texts("ids")], Int, "Deletes entries."),
     cmd("xTrim", &[KEY, text("threshold"), flag("approx", "~"), flag("minid", "MINID"), int("limit").or("-1").after("LIMIT")], Int, "Drops old entries.").with(trim),
-    cmd("xRange", &[KEY, text("start"), text("end"), COUNT], Entries, "Reads a range of entries.").read(),
-    cmd("xRevRange", &[KEY, text("end"), text("start"), COUNT], Entries, "Reads a range of entries, newest first.").read(),
-    cmd("xRead", &[STREAMS, COUNT, BLOCK], Streams, "Reads streams of one shard, waiting `$block` ms.").read().with(read),
+    cmd("xRange", &[KEY, text("start"), text("end"), COUNT], Entries, "Reads a range of entries."),
+    cmd("xRevRange", &[KEY, text("end"), text("start"), COUNT], Entries, "Reads a range of entries, newest first."),
+    cmd("xRead", &[STREAMS, COUNT, BLOCK], Streams, "Reads streams of one shard, waiting `$block` ms.").with(read),
     cmd("xReadGroup", &[GROUP.after("GROUP"), CONSUMER, STREAMS, COUNT, BLOCK], Streams, "Reads streams as a group's consumer, waiting `$block` ms.").with(read),
     cmd("xAck", &[KEY, GROUP, texts("ids")], Int, "Acknowledges entries."),
-    cmd("xPending", &[KEY, GROUP, maybe_text("start"), maybe_text("end"), int("count").or("-1"), maybe_text("consumer")], Any, "Describes unacknowledged entries.").read(),
+    cmd("xPending", &[KEY, GROUP, maybe_text("start"), maybe_text("end"), int("count").or("-1"), maybe_text("consumer")], Any, "Describes unacknowledged entries."),
     cmd("xClaim", &[KEY, GROUP, CONSUMER, int("min_idle"), texts("ids"), options(CLAIM_OPTIONS).or("[]")], Entries, "Takes over pending entries.").returns("array<array-key, mixed>|false"),
     cmd("xAutoClaim", &[KEY, GROUP, CONSUMER, int("min_idle"), text("start"), COUNT, flag("justid", "JUSTID")], AutoClaim, "Takes over entries that have been pending too long."),
     cmd("xGroup", &[text("operation"), maybe_key("key"), maybe_text("group"), maybe_text("id_or_consumer"), flag("mkstream", "MKSTREAM"), int("entries_read").or("-2").after("ENTRIESREAD")], Any, "Manages consumer groups."),
-    cmd("xInfo", &[text("operation"), maybe_key("arg1"), maybe_text("arg2"), COUNT], StreamInfo, "Describes a stream, its groups or their consumers.").read(),
+    cmd("xInfo", &[text("operation"), maybe_key("arg1"), maybe_text("arg2"), COUNT], StreamInfo, "Describes a stream, its groups or their consumers."),
 ];
 
 fn add(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
@@ -50,7 +50,7 @@ fn read(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
     let (streams, block) = (&arguments[at], &arguments[at + 2]);
     encoder.params(..at, arguments)?.params(at + 1..at + 2, arguments)?;
     if block.int().is_some_and(|millis| millis >= 0) {
-        encoder.word("BLOCK").wait(Wait::Millis, block)?;
+        encoder.word("BLOCK").text(block)?;
     }
     encoder.word("STREAMS");
     for (name, _) in streams.entries() {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::prelude::*;
 use crate::command::param::{keys, texts};
 use crate::command::raw::FORWARDED;
-use crate::command::{self, Arguments, Command, MOST_PLAIN};
+use crate::command::{self, Command, Given, MOST_PLAIN};
 use crate::config::Serializer;
 use crate::handle::{Cursor, Handle, Judged, Listener, Message, Mode, Results};
 use crate::php::convert::reply::Decoder;
@@ -63,20 +63,20 @@ fn run(call: &Call<'_>) -> Result<Zval> {
         let mut words: [&[u8]; MOST_PLAIN] = Default::default();
         if words.iter_mut().zip(given).all(|(word, given)| engine::bytes_of(given).map(|bytes| *word = bytes).is_some())
         {
-            return submit(call, &object.handle, Arguments::Plain(&words[..given.len()]));
+            return submit(call, &object.handle, Given::Plain(&words[..given.len()]));
         }
     }
-    submit(call, &object.handle, Arguments::Values(&arguments::convert(call, serializer)?))
+    submit(call, &object.handle, Given::Values(&arguments::convert(call, serializer)?))
 }
 
 fn forward(call: &Call<'_>) -> Result<Zval> {
     let object = call.state::<ClientObject>()?;
     let name = plain(call)?.swap_remove(0);
-    submit(call, &object.handle, Arguments::Values(&[name, arguments::forwarded(call)?]))
+    submit(call, &object.handle, Given::Values(&[name, arguments::forwarded(call)?]))
 }
 
 #[inline(always)]
-fn submit(call: &Call<'_>, handle: &Handle, values: Arguments<'_>) -> Result<Zval> {
+fn submit(call: &Call<'_>, handle: &Handle, values: Given<'_>) -> Result<Zval> {
     if handle.mode() != Mode::Atomic {
         return handle.queue(command_of(call), values).map(|()| call.this());
     }
@@ -84,7 +84,7 @@ fn submit(call: &Call<'_>, handle: &Handle, values: Arguments<'_>) -> Result<Zva
 }
 
 #[inline(never)]
-fn run_now(handle: &Handle, command: &'static Command, values: Arguments<'_>) -> Result<Zval> {
+fn run_now(handle: &Handle, command: &'static Command, values: Given<'_>) -> Result<Zval> {
     let results = handle.call(command, values)?;
     match results.judge(handle, 0)? {
         Judged::Reply(reply) => decode(&decoder(handle), &results, 0, reply),
@@ -99,7 +99,7 @@ fn decoder(handle: &Handle) -> Decoder {
 
 #[inline(always)]
 fn decode(decoder: &Decoder, results: &Results, index: usize, reply: Reply<'_>) -> Result<Zval> {
-    let request = &results.requests[index];
+    let request = &results.encoded.requests[index];
     decoder.value(request.shape, reply, Reply(&results.encoded.bytes[request.wire.clone()]))
 }
 
@@ -162,7 +162,7 @@ impl Gathering<'_> {
         let results = self.results;
         let nested: usize = results.transactions.iter().map(|transaction| transaction.requests.len()).sum();
         let (mut transactions, mut next) = (results.transactions.iter().peekable(), 0);
-        engine::list(results.requests.len() - nested + results.transactions.len(), || {
+        engine::list(results.encoded.requests.len() - nested + results.transactions.len(), || {
             let Some(transaction) = transactions.next_if(|transaction| transaction.requests.start == next) else {
                 next += 1;
                 return self.request(next - 1);

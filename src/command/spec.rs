@@ -1,0 +1,236 @@
+//! What is true of each Redis command, however it is called: by a method, raw, or by the extension itself.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use super::positions::{Keys, Timeout};
+use crate::routing::Place;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It changes nothing, so it may be sent again.
+    Read,
+    /// It changes no data, but may not be sent again.
+    Control,
+    Write,
+}
+
+/// How the replies of several shards become one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    InKeyOrder,
+    Sum,
+    /// Each shard does its share of the work, and they all answer alike.
+    First,
+    /// Like `First`, but asking any one shard would also do.
+    Echo,
+    Concat,
+    /// Lists of 0 and 1, where 1 must hold on every shard.
+    Everywhere,
+    ByShard,
+    AnyOne,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    Rename,
+    RenameNx,
+    Copy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routing {
+    /// To the one shard of its keys; with none, to the first shard.
+    Keys,
+    /// Each shard gets its own keys.
+    Split(Merge),
+    EveryShard(Merge),
+    /// It is about one server, which the caller must choose.
+    OneServer,
+    /// Its two keys may be on two shards.
+    Move(Move),
+    /// The extension has chosen the place itself.
+    At(Place),
+    /// It was given an empty list, so it is not sent.
+    Nowhere,
+}
+
+#[derive(Clone, Copy)]
+pub struct Spec {
+    pub keys: Keys,
+    pub access: Access,
+    pub routing: Routing,
+    pub timeout: Option<Timeout>,
+    /// The most arguments that twemproxy takes for it. It hangs up on more, or on a command that it does not know.
+    pub twemproxy_arguments: Option<usize>,
+}
+
+const WRITE: Spec =
+    Spec { keys: Keys::First, access: Access::Write, routing: Routing::Keys, timeout: None, twemproxy_arguments: None };
+const READ: Spec = Spec { access: Access::Read, ..WRITE };
+const CONTROL: Spec = Spec { access: Access::Control, ..WRITE };
+
+/// For a command that is not listed, such as a module's or a newer server's: a write whose first argument is its key.
+pub const UNLISTED: &Spec = &WRITE;
+
+#[rustfmt::skip]
+const TABLE: &[(Spec, &str)] = &[
+    (READ.in_twemproxy(),
+        "BITCOUNT BITPOS DUMP GEODIST GEOHASH GEOPOS GEOSEARCH GET GETBIT GETRANGE HEXISTS HGET HGETALL HKEYS HLEN \
+         HMGET HRANDFIELD HSCAN HSTRLEN HVALS LINDEX LLEN LPOS LRANGE PTTL SCARD SISMEMBER SMEMBERS SMISMEMBER \
+         SRANDMEMBER SSCAN STRLEN TTL TYPE ZCARD ZCOUNT ZLEXCOUNT ZMSCORE ZRANDMEMBER ZRANGE ZRANGEBYLEX \
+         ZRANGEBYSCORE ZREVRANGE ZREVRANGEBYLEX ZREVRANGEBYSCORE ZSCAN ZSCORE"),
+    (WRITE.in_twemproxy(),
+        "APPEND BITFIELD DECR DECRBY GEOADD GETDEL GETEX GETSET HDEL HINCRBY HINCRBYFLOAT HMSET HSET HSETNX INCR \
+         INCRBY INCRBYFLOAT LINSERT LPOP LPUSH LPUSHX LREM LSET LTRIM MOVE PERSIST PFADD PSETEX RESTORE RPOP RPUSH \
+         RPUSHX SADD SET SETBIT SETEX SETNX SETRANGE SPOP SREM ZADD ZINCRBY ZPOPMAX ZPOPMIN ZREM ZREMRANGEBYLEX \
+         ZREMRANGEBYRANK ZREMRANGEBYSCORE"),
+    (READ.in_twemproxy_with(2), "ZRANK ZREVRANK"),
+    (WRITE.in_twemproxy_with(2), "EXPIRE EXPIREAT PEXPIRE PEXPIREAT"),
+    (READ,
+        "EXPIRETIME GEORADIUS_RO GEORADIUSBYMEMBER_RO HEXPIRETIME HPEXPIRETIME HPTTL HTTL PEXPIRETIME XLEN XPENDING \
+         XRANGE XREVRANGE"),
+
+    (READ.keys(Keys::All).split(Merge::InKeyOrder).in_twemproxy(), "MGET"),
+    (READ.keys(Keys::All).split(Merge::Sum).in_twemproxy(), "EXISTS TOUCH"),
+    (WRITE.keys(Keys::All).split(Merge::Sum).in_twemproxy(), "DEL UNLINK"),
+    (WRITE.keys(Keys::Pairs).split(Merge::First).in_twemproxy(), "MSET"),
+    (WRITE.keys(Keys::Pairs), "MSETNX"),
+    (WRITE.keys(Keys::CountedPairs), "MSETEX"),
+    (READ.keys(Keys::All).in_twemproxy(), "PFCOUNT SDIFF SINTER SUNION"),
+    (WRITE.keys(Keys::All).in_twemproxy(), "PFMERGE SDIFFSTORE SINTERSTORE SUNIONSTORE"),
+    (READ.keys(Keys::All), "WATCH"),
+    (WRITE.keys(Keys::AllButFirst), "BITOP"),
+
+    (READ.keys(Keys::FirstTwo), "LCS"),
+    (WRITE.keys(Keys::FirstTwo).in_twemproxy(), "GEOSEARCHSTORE LMOVE RPOPLPUSH SMOVE ZRANGESTORE"),
+    (WRITE.keys(Keys::FirstTwo).routed(Routing::Move(Move::Rename)), "RENAME"),
+    (WRITE.keys(Keys::FirstTwo).routed(Routing::Move(Move::RenameNx)), "RENAMENX"),
+    (WRITE.keys(Keys::FirstTwo).routed(Routing::Move(Move::Copy)).in_twemproxy(), "COPY"),
+
+    (READ.keys(Keys::CountedAt(0)).in_twemproxy(), "ZDIFF ZINTER ZUNION"),
+    (READ.keys(Keys::CountedAt(0)), "SINTERCARD ZINTERCARD"),
+    (WRITE.keys(Keys::CountedAt(0)), "LMPOP ZMPOP"),
+    (WRITE.keys(Keys::FirstAndCounted).in_twemproxy(), "ZDIFFSTORE ZINTERSTORE ZUNIONSTORE"),
+    (WRITE.keys(Keys::CountedAt(1)).in_twemproxy(), "EVAL EVALSHA"),
+    (WRITE.keys(Keys::CountedAt(1)), "FCALL"),
+    (READ.keys(Keys::CountedAt(1)), "EVAL_RO EVALSHA_RO FCALL_RO"),
+
+    (READ.keys(Keys::Second), "OBJECT XINFO"),
+    (WRITE.keys(Keys::Second), "PFDEBUG XGROUP"),
+    (CONTROL.on_one_server().keys(Keys::Second), "MEMORY"),
+    (WRITE.keys(Keys::Sort).in_twemproxy(), "SORT"),
+    (READ.keys(Keys::Sort), "SORT_RO"),
+    (WRITE.keys(Keys::FirstAndStore { options_at: 5 }).in_twemproxy(), "GEORADIUS"),
+    (WRITE.keys(Keys::FirstAndStore { options_at: 4 }).in_twemproxy(), "GEORADIUSBYMEMBER"),
+    (WRITE.keys(Keys::Migrate), "MIGRATE"),
+    (CONTROL.keys(Keys::Channel), "PUBLISH SPUBLISH"),
+
+    (WRITE.keys(Keys::AllButLast).blocking(Timeout::LastSeconds), "BLPOP BRPOP BZPOPMAX BZPOPMIN"),
+    (WRITE.keys(Keys::FirstTwo).blocking(Timeout::LastSeconds), "BLMOVE BRPOPLPUSH"),
+    (WRITE.keys(Keys::CountedAt(1)).blocking(Timeout::FirstSeconds), "BLMPOP BZMPOP"),
+    (READ.keys(Keys::Streams).blocking(Timeout::BlockMillis), "XREAD"),
+    (WRITE.keys(Keys::Streams).blocking(Timeout::BlockMillis), "XREADGROUP"),
+    (CONTROL.on_one_server().blocking(Timeout::AckMillis), "WAIT WAITAOF"),
+
+    (READ.on_every_shard(Merge::Echo).in_twemproxy_with(0), "PING"),
+    (READ.on_every_shard(Merge::Echo), "ECHO"),
+    (READ.on_every_shard(Merge::Sum), "DBSIZE"),
+    (READ.on_every_shard(Merge::Concat), "KEYS"),
+    (READ.on_every_shard(Merge::AnyOne), "RANDOMKEY"),
+    (READ.on_every_shard(Merge::ByShard), "INFO"),
+    (WRITE.on_every_shard(Merge::First), "FLUSHALL FLUSHDB FUNCTION"),
+    (CONTROL.on_every_shard(Merge::First), "SCRIPT"),
+    (READ.on_one_server(), "COMMAND LASTSAVE LOLWUT PUBSUB ROLE SCAN TIME UNWATCH"),
+    (WRITE.on_one_server(), "SWAPDB TRIMSLOTS"),
+    (CONTROL.on_one_server(),
+        "ACL BGREWRITEAOF BGSAVE CLIENT CLUSTER COMMANDLOG CONFIG DEBUG FAILOVER HOTKEYS LATENCY MODULE PFSELFTEST \
+         REPLICAOF SAVE SENTINEL SHUTDOWN SLAVEOF SLOWLOG"),
+];
+
+impl Spec {
+    /// `name` must be in upper case.
+    pub fn find(name: &[u8]) -> &'static Self {
+        static BY_NAME: LazyLock<HashMap<&[u8], &Spec>> = LazyLock::new(|| {
+            TABLE.iter().flat_map(|(spec, names)| names.split(' ').map(move |name| (name.as_bytes(), spec))).collect()
+        });
+        BY_NAME.get(name).copied().unwrap_or(UNLISTED)
+    }
+
+    /// Like `find`, in any case, for when the methods are compiled. Iterators cannot be used then.
+    pub(super) const fn of_method(name: &[u8]) -> &'static Self {
+        let mut row = 0;
+        while row < TABLE.len() {
+            let (names, mut start, mut end) = (TABLE[row].1.as_bytes(), 0, 0);
+            while end <= names.len() {
+                if end == names.len() || names[end] == b' ' {
+                    if end - start == name.len() && is_named(names.split_at(start).1, name) {
+                        return &TABLE[row].0;
+                    }
+                    start = end + 1;
+                }
+                end += 1;
+            }
+            row += 1;
+        }
+        UNLISTED
+    }
+
+    const fn keys(self, keys: Keys) -> Self {
+        Self { keys, ..self }
+    }
+
+    const fn routed(self, routing: Routing) -> Self {
+        Self { routing, ..self }
+    }
+
+    const fn split(self, merge: Merge) -> Self {
+        self.routed(Routing::Split(merge))
+    }
+
+    const fn on_every_shard(self, merge: Merge) -> Self {
+        self.keys(Keys::None).routed(Routing::EveryShard(merge))
+    }
+
+    const fn on_one_server(self) -> Self {
+        self.keys(Keys::None).routed(Routing::OneServer)
+    }
+
+    const fn blocking(self, timeout: Timeout) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    const fn in_twemproxy(self) -> Self {
+        self.in_twemproxy_with(usize::MAX)
+    }
+
+    const fn in_twemproxy_with(self, most_arguments: usize) -> Self {
+        Self { twemproxy_arguments: Some(most_arguments), ..self }
+    }
+}
+
+/// Whether `text` starts with `name`, which may be in any case.
+const fn is_named(text: &[u8], name: &[u8]) -> bool {
+    let mut at = 0;
+    while at < name.len() && text[at] == name[at].to_ascii_uppercase() {
+        at += 1;
+    }
+    at == name.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_lookups_find_each_name_in_its_own_row() {
+        for (spec, names) in TABLE {
+            for name in names.split(' ') {
+                for found in [Spec::find(name.as_bytes()), Spec::of_method(name.to_lowercase().as_bytes())] {
+                    assert_eq!((found.keys, found.access, found.routing), (spec.keys, spec.access, spec.routing));
+                }
+                assert!(!name.is_empty() && name == name.to_uppercase());
+            }
+        }
+    }
+}
