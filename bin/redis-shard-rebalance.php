@@ -11,7 +11,8 @@ $usage = <<<'TEXT'
 
       --dry-run  count the keys that would move, by shard, and move none
 
-    Exit status: 0 when done, 1 on an error, 2 on wrong usage, 3 when done with conflicts.
+    Exit status: 0 when done, 1 on an error, 2 on wrong usage, 3 when done with conflicts,
+    4 when keys were left behind.
 
     TEXT;
 
@@ -56,10 +57,11 @@ foreach ($report['routes'] as $route) {
     printf("%s -> %s: %d\n", $route['from'], $route['to'], $route['keys']);
 }
 printf("%s %d keys\n", $isDryRun ? 'Would move' : 'Moved', $report['moved']);
-foreach (['skipped' => 'skipped_count', 'conflicts' => 'conflict_count'] as $list => $count) {
-    printf("%s: %d\n", ucfirst($list), $report[$count]);
+$lists = ['skipped' => 'skipped_count', 'conflicts' => 'conflict_count', 'left_behind' => 'left_behind_count'];
+foreach ($lists as $list => $count) {
+    printf("%s: %d\n", ucfirst(strtr($list, '_', ' ')), $report[$count]);
     foreach ($report[$list] as $key) {
         echo '  ', addcslashes($key, "\0..\37\\\177..\377"), "\n";
     }
 }
-exit($report['conflicts'] ? 3 : 0);
+exit($report['conflicts'] ? 3 : ($report['left_behind'] ? 4 : 0));

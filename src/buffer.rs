@@ -17,6 +17,15 @@ thread_local! {
 pub struct Buffer(Vec<u8>);
 
 impl Buffer {
+    #[inline]
+    pub fn holding(bytes: &[u8]) -> Self {
+        let mut buffer = Self::default();
+        if !bytes.is_empty() {
+            buffer.ready().extend_from_slice(bytes);
+        }
+        buffer
+    }
+
     /// Call it before writing.
     #[inline(always)]
     pub fn ready(&mut self) -> &mut Vec<u8> {

@@ -119,6 +119,10 @@ impl Error {
         self.with_remark(kind, remark)
     }
 
+    pub fn has_remark(&self) -> bool {
+        self.0.cause_length < self.0.message.len()
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }

@@ -5,7 +5,6 @@ use std::sync::{Once, OnceLock};
 pub struct Hooks {
     pub memory_room: fn() -> usize,
     pub reclaim_memory: fn(),
-    pub interrupt_pending: fn() -> bool,
     pub setting: fn(&str) -> Option<String>,
     pub warn: fn(&str),
 }
@@ -21,17 +20,20 @@ pub fn memory_room() -> usize {
     HOOKS.get().map_or(usize::MAX, |hooks| (hooks.memory_room)())
 }
 
-/// Has the host free what it can, and gives the room that this won.
-#[cold]
-pub fn reclaim_memory() -> usize {
-    let before = memory_room();
-    HOOKS.get().inspect(|hooks| (hooks.reclaim_memory)());
-    memory_room().saturating_sub(before)
+pub fn has_room_for_list(count: usize) -> bool {
+    let (cost, mut room) = (count.next_power_of_two() * if cfg!(php82) { 16 } else { 32 }, memory_room());
+    while cost > room && reclaim_memory(&mut room) {}
+    cost <= room
 }
 
-/// Whether a signal handler is waiting to run.
-pub fn interrupt_pending() -> bool {
-    HOOKS.get().is_some_and(|hooks| (hooks.interrupt_pending)())
+/// Has PHP free what it can, and adds what this won to `room`. False if that was nothing.
+#[cold]
+pub fn reclaim_memory(room: &mut usize) -> bool {
+    let before = memory_room();
+    HOOKS.get().inspect(|hooks| (hooks.reclaim_memory)());
+    let won = memory_room().saturating_sub(before);
+    *room = room.saturating_add(won);
+    won > 0
 }
 
 /// A php.ini setting, unless it is empty.

@@ -27,6 +27,10 @@ impl<'a> Value<'a> {
         Self::Array((0..).map(Self::Int).zip(items).collect())
     }
 
+    pub fn map(entries: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Self {
+        Self::Array(entries.into_iter().map(|(name, item)| (name.into(), item)).collect())
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }

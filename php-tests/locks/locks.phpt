@@ -131,12 +131,26 @@ scenarios([
         throws(ValueError::class, 'empty', fn () => new RedLock([]));
         throws(ValueError::class, 'listed twice', fn () => new RedLock(['a', 'b', ['a', 6379]]));
         throws(ValueError::class, '$retryDelay', fn () => new RedLock(['a'], -1));
-        throws(ValueError::class, 'unknown option', fn () => new RedLock(['a'], options: ['prefix' => 'x']));
+        throws(ValueError::class, 'unknown option', fn () => new RedLock(['a'], options: ['serializer' => 'php']));
         foreach ([2, 0, -5, NAN, INF] as $ttl) {
             throws(ValueError::class, '$ttl', fn () => (new RedLock(['a']))->lock('r', $ttl));
         }
         throws(TypeError::class, '$lock', fn () => (new RedLock(['a']))->unlock(false));
         throws(ValueError::class, 'no token', fn () => (new RedLock(['a']))->unlock(['resource' => 'r']));
+    },
+    'the prefix is on the key, and not on the resource or the fence counter' => function () use ($values) {
+        $locks = new RedLock(addresses($three = servers(3)), options: ['prefix' => 'app:', 'fencing' => true]);
+        $lock = $locks->lock('r', 60_000);
+        until('all have it', fn () => $values($three, 'app:r') === array_fill(0, 3, $lock['token']));
+        same(['r', ['1', '1', '1']], [$lock['resource'], $values($three, '_rs:fence')]);
+        same(true, $locks->unlock($locks->extend($lock, 60_000)));
+    },
+    'a frozen server does not slow down an object that ends' => function () {
+        $list = addresses($three = servers(3));
+        $three[0]->freeze();
+        $options = ['persistent' => false];
+        $once = fn () => ($locks = new RedLock($list, options: $options))->unlock($locks->lock('r', 9000));
+        same([true], array_unique(takes(0, 0.2, fn () => array_map($once, range(1, 60)))));
     },
 ]);
 ?>

@@ -42,7 +42,7 @@ pub struct Batch {
     /// The requests of each transaction.
     pub transactions: Vec<Range<usize>>,
     /// The requests that call one of the extension's scripts by its hash.
-    pub scripts: Vec<(usize, &'static Script)>,
+    scripts: Vec<(usize, &'static Script)>,
 }
 
 impl Batch {
@@ -68,6 +68,11 @@ impl Batch {
         self.scripts.push((self.requests.len(), script));
         let key_count = keys.len().to_string();
         self.add(place, &[&[b"EVALSHA", script.hash(), key_count.as_bytes()], keys, arguments].concat());
+    }
+
+    /// The script that the request at `index` calls, if it is one of the extension's.
+    pub fn script(&self, index: usize) -> Option<&'static Script> {
+        self.scripts.binary_search_by_key(&index, |&(caller, _)| caller).ok().map(|found| self.scripts[found].1)
     }
 
     #[inline]

@@ -51,7 +51,6 @@ pub enum Shape {
     Fields,
     Type,
     Info,
-    InfoByShard,
     Entries,
     Streams,
     AutoClaim,
@@ -95,7 +94,7 @@ pub struct Command {
     pub doc: &'static str,
     head: Head,
     shape: Shape,
-    spec: &'static Spec,
+    pub spec: &'static Spec,
     raises_notice: bool,
     returns: Option<&'static str>,
     /// Writes the arguments where the parameters do not say it all.

@@ -60,7 +60,7 @@ impl LockOptions {
             Ok(Self {
                 timeout: given.get("timeout", Value::positive_seconds)?.unwrap_or(Duration::from_millis(500)),
                 fencing: given.get("fencing", Value::switch)?.unwrap_or(false),
-                prefix: Vec::new(),
+                prefix: given.get("prefix", Value::binary)?.unwrap_or_default(),
                 persistent: given.get("persistent", parse_persistent)?.flatten(),
                 servers: parse_servers(list, &Defaults::read(given)?)?,
                 retry_delay: Duration::from_millis(number(retry_delay, 200, "$retryDelay")? as u64),

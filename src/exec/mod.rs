@@ -1,104 +1,107 @@
-//! Encoded commands in, one result each out, whatever the topology.
+//! The only sender. `Client::execute` takes a batch through four stages:
+//!
+//! 1. `plan` cuts it into parts, each for one place, or refuses it with nothing sent.
+//! 2. `reshard` brings its keys from the shards of a previous layout.
+//! 3. `run` has the `sender` send the parts, and send again what `retry` and `order` allow.
+//! 4. `merge` makes one outcome for each request or transaction.
 
-mod block;
-mod dispatch;
-mod replies;
-mod script;
+mod acks;
+mod answers;
+mod blocking;
+mod client;
+mod colocate;
+mod merge;
+pub mod moves;
+mod order;
+mod plan;
+mod proxy;
+mod rename;
+pub mod reshard;
+mod retry;
+mod run;
+mod sender;
+mod subscription;
+#[cfg(test)]
+mod tests;
+mod watch;
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::time::Instant;
 
-pub use block::{block_millis, block_seconds};
-pub use dispatch::{Conditions, Parcel};
-pub use replies::{Replies, Span};
-pub use script::{Calls, Script};
+pub use answers::{Answers, Outcome, Span};
+pub use client::{Client, PrefixedKey, Shared};
+pub use sender::{Heard, Sender};
+pub use subscription::{Message, NameKind, Subscription};
+pub use watch::Watches;
 
-use crate::config::{Options, parse_addresses};
-use crate::error::{Error, Result};
-use crate::resp::{ErrorLine, Reply};
+use crate::command::Batch;
+use crate::error::Result;
+use crate::routing::Place;
 use crate::routing::placement::Key;
-use crate::routing::{Cluster, Lookup, Place, Shards, Topology};
-use crate::transport::Owner;
-use crate::value::Value;
+use crate::transport::Claim;
 
-/// What a `RedisShard`, its nodes and its queues have in common, also across `reinit()`.
-pub struct Shared {
-    pub owner: Owner,
-    pub options: RefCell<Options>,
-    pub last_error: RefCell<Option<String>>,
+/// What a `Node` is bound to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Binding {
+    pub place: Place,
+    /// While resharding: the old shard of the key that chose this node.
+    pub origin: Option<Place>,
 }
 
-impl Shared {
-    pub fn new(options: Options) -> Rc<Self> {
-        let owner = Owner::new(options.persistent);
-        Rc::new(Self { owner, options: RefCell::new(options), last_error: RefCell::default() })
+/// Keys that are placed by the first of them, and so change shards together.
+pub struct KeyGroup {
+    pub first: PrefixedKey,
+    pub others: Vec<Vec<u8>>,
+}
+
+impl KeyGroup {
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        [&self.first.full].into_iter().chain(&self.others).map(Vec::as_slice)
     }
 }
 
-pub struct Client {
-    pub topology: Topology,
-    pub shared: Rc<Shared>,
+#[derive(Clone, Copy)]
+pub struct SendOptions<'a> {
+    pub deadline: Instant,
+    pub binding: Option<Binding>,
+    /// The watches that guard the batch's transactions.
+    pub watches: Option<&'a Watches>,
+    /// The keys that the batch uses, where its requests have their places already.
+    pub group: Option<&'a KeyGroup>,
+    pub claim: Claim,
+}
+
+impl SendOptions<'_> {
+    pub fn until(deadline: Instant) -> Self {
+        Self { deadline, binding: None, watches: None, group: None, claim: Claim::Any }
+    }
 }
 
 impl Client {
-    pub fn for_shards(list: &Value<'_>, shared: Rc<Shared>) -> Result<Self> {
-        let options = shared.options.borrow();
-        let addresses = parse_addresses(list, &options.defaults, "shard")?;
-        options.defaults.warn_of_unused_tls(addresses.iter().chain(&options.previous));
-        let shards = Shards::new(addresses, &options)?;
-        drop(options);
-        Ok(Self { topology: Topology::Shards(shards), shared })
+    /// After an `Err` none of the batch was sent. Otherwise each request or transaction has its own outcome.
+    pub fn execute(&self, batch: &mut Batch, options: SendOptions<'_>) -> Result<Answers> {
+        let mut plan = plan::Plan::default();
+        plan::Planner { client: self, batch, options }.fill(&mut plan)?;
+        reshard::bring_keys(self, batch, options)?;
+        if !plan.rewritten.is_empty() {
+            batch.bytes.append(&mut plan.rewritten);
+        }
+        let mut answers = Answers::default();
+        run::Run { client: self, batch, options, answers: &mut answers }.finish(&mut plan);
+        Ok(answers)
     }
 
-    pub fn for_cluster(seeds: &Value<'_>, shared: Rc<Shared>) -> Result<Self> {
-        let options = shared.options.borrow();
-        let seeds = parse_addresses(seeds, &options.defaults, "seed")?;
-        options.defaults.warn_of_unused_tls(&seeds);
-        let cluster = Cluster::new(&seeds, &options)?;
-        drop(options);
-        Ok(Self { topology: Topology::Cluster(cluster), shared })
+    /// `execute` for the extension's own commands, which have their places already.
+    pub fn send(&self, mut batch: Batch, deadline: Instant) -> Answers {
+        let answers = self.execute(&mut batch, SendOptions::until(deadline));
+        answers.unwrap_or_else(|error| Answers::all_failed(&error, batch.requests.len()))
     }
 
-    /// The borrow must end before any PHP code runs.
-    pub fn options(&self) -> std::cell::Ref<'_, Options> {
-        self.shared.options.borrow()
-    }
-
-    /// The deadline of a call that starts now.
-    pub fn deadline(&self) -> Instant {
-        Instant::now() + self.options().read_timeout
-    }
-
-    pub fn lookup(&self, deadline: Instant) -> Lookup<'_> {
-        Lookup { owner: &self.shared.owner, connect_timeout: self.options().connect_timeout, deadline }
-    }
-
-    pub fn name_key(&self, name: &[u8]) -> NamedKey {
-        let prefix = &self.options().prefix;
-        NamedKey { full: [prefix, name].concat(), prefix_len: prefix.len() }
-    }
-
-    /// An error reply as an exception.
-    pub fn server_error(&self, place: Place, line: ErrorLine<'_>) -> Error {
-        Error::from_reply(self.topology.name(place), line)
-    }
-
-    /// For the extension's own commands, where any error reply ends the operation.
-    pub fn checked<'a>(&self, place: Place, result: Result<Reply<'a>>) -> Result<Reply<'a>> {
-        let reply = result?;
-        reply.error().map_or(Ok(reply), |line| Err(self.server_error(place, line)))
-    }
-}
-
-/// A name with the prefix before it.
-pub struct NamedKey {
-    pub full: Vec<u8>,
-    prefix_len: usize,
-}
-
-impl NamedKey {
-    pub fn key(&self) -> Key<'_> {
-        Key { full: &self.full, prefix_len: self.prefix_len }
+    /// A node of a Cluster still sends each key to its slot.
+    #[inline(always)]
+    fn place_of(&self, key: Key<'_>, binding: Option<Binding>) -> Place {
+        match (binding, self.topology.shards()) {
+            (Some(binding), Some(_)) => binding.place,
+            _ => self.topology.place(key),
+        }
     }
 }

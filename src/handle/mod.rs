@@ -1,37 +1,27 @@
-//! The calls of one `RedisShard` or `Node`: at once, in a pipeline or in a transaction.
+//! The state of one `RedisShard` or `Node`: its pipeline or transaction, its watches and its subscription.
 //!
-//! No borrow of a handle's state lasts across a call into userland, which may come back in.
+//! No borrow of that state lasts across a call into userland, which may come back in.
 
-mod blocking;
 mod id;
-mod merge;
-mod plan;
-mod results;
-mod run;
 mod scan;
-mod subscription;
-mod watch;
+mod subscribe;
 
 use std::cell::{Cell, RefCell};
 use std::mem;
 use std::rc::Rc;
 
-pub use results::{Judged, Results, Transaction};
 pub use scan::{Cursor, KeyWalk};
-pub use subscription::{Listener, Message};
+pub use subscribe::Listener;
 
-use watch::Watch;
-
-use crate::command::{Batch, Command, Encoder, Given};
+use crate::command::{Batch, Command, Encoder, Given, WATCH};
+use crate::config::ErrorMode;
 use crate::error::{Error, Result};
-use crate::exec::Client;
+use crate::exec::{Answers, Binding, Client, SendOptions, Subscription, Watches};
+use crate::recipes::scan::CursorLog;
 use crate::routing::Place;
-use crate::routing::placement::Key;
 use crate::runtime;
 use crate::system::keep_heap_between_calls;
-
-/// What an element of a PHP list takes.
-const RESULT_BYTES: usize = if cfg!(php82) { 16 } else { 32 };
+use crate::value::Value;
 
 /// The discriminants are phpredis's constants.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,50 +31,45 @@ pub enum Mode {
     Pipeline = 2,
 }
 
-/// What a `Node` is bound to.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Binding {
-    pub place: Place,
-    /// While resharding: the old shard of the key that chose this node.
-    origin: Option<Place>,
-}
-
+/// What has been collected for `exec()`.
 #[derive(Default)]
-struct State {
+struct Collected {
     batch: Batch,
     in_pipeline: bool,
-    /// Where the open transaction starts in the batch.
+    /// Where the open transaction starts among the batch's requests.
     multi_start: Option<usize>,
 }
 
 pub struct Handle {
     pub client: Rc<Client>,
     pub binding: Option<Binding>,
-    state: RefCell<State>,
-    watches: Rc<RefCell<Vec<Watch>>>,
+    collected: RefCell<Collected>,
+    watches: Rc<Watches>,
+    cursors: Rc<CursorLog>,
     /// The shard that `id()` counts on.
     current: Cell<Option<Place>>,
-    subscription: RefCell<Option<subscription::Subscription>>,
+    subscription: RefCell<Option<Subscription>>,
 }
 
 impl Handle {
     pub fn new(client: Rc<Client>) -> Self {
-        let (state, watches, current, subscription) = Default::default();
-        Self { client, binding: None, state, watches, current, subscription }
+        let (collected, watches, cursors, current, subscription) = Default::default();
+        Self { client, binding: None, collected, watches, cursors, current, subscription }
     }
 
     /// The handle of one of this object's nodes.
     pub fn bound(&self, binding: Binding) -> Self {
-        Self { binding: Some(binding), watches: Rc::clone(&self.watches), ..Self::new(Rc::clone(&self.client)) }
+        let (watches, cursors) = (Rc::clone(&self.watches), Rc::clone(&self.cursors));
+        Self { binding: Some(binding), watches, cursors, ..Self::new(Rc::clone(&self.client)) }
     }
 
     pub fn shard_of(&self, name: &[u8]) -> Place {
-        self.client.topology.place(self.client.name_key(name).key())
+        self.client.topology.place(self.client.prefixed(name).key())
     }
 
     /// Also makes it the current shard.
     pub fn binding_for(&self, name: &[u8]) -> Binding {
-        let (topology, key) = (&self.client.topology, self.client.name_key(name));
+        let (topology, key) = (&self.client.topology, self.client.prefixed(name));
         let place = topology.place(key.key());
         self.current.set(Some(place));
         Binding { place, origin: topology.shards().and_then(|shards| shards.previous_place(key.key())) }
@@ -95,20 +80,11 @@ impl Handle {
         Ok(places.into_iter().map(|place| Binding { place, origin: None }).collect())
     }
 
-    /// A node of a Cluster still sends each key to its slot.
-    #[inline(always)]
-    fn place_of(&self, key: Key<'_>) -> Place {
-        match (self.binding, self.client.topology.shards()) {
-            (Some(binding), Some(_)) => binding.place,
-            _ => self.client.topology.place(key),
-        }
-    }
-
     #[inline(always)]
     pub fn mode(&self) -> Mode {
-        match &*self.state.borrow() {
-            State { multi_start: Some(_), .. } => Mode::Multi,
-            State { in_pipeline: true, .. } => Mode::Pipeline,
+        match &*self.collected.borrow() {
+            Collected { multi_start: Some(_), .. } => Mode::Multi,
+            Collected { in_pipeline: true, .. } => Mode::Pipeline,
             _ => Mode::Atomic,
         }
     }
@@ -121,85 +97,113 @@ impl Handle {
         }
     }
 
-    fn require_transactions(&self) -> Result<()> {
-        if self.client.options().proxy { Err(Error::refused("a proxy passes no transactions")) } else { Ok(()) }
+    fn refuse_behind_proxy(&self, why: &str) -> Result<()> {
+        if self.client.options().proxy { Err(Error::refused(why)) } else { Ok(()) }
     }
 
     #[inline(always)]
-    pub fn queue(&self, command: &'static Command, arguments: Given<'_>) -> Result<()> {
-        self.encode(&mut self.state.borrow_mut().batch, command, arguments)
-    }
-
-    /// Runs one command at once.
-    #[inline(always)]
-    pub fn call(&self, command: &'static Command, arguments: Given<'_>) -> Result<Results> {
-        let mut batch = Batch::default();
-        self.encode(&mut batch, command, arguments)?;
-        self.run(batch, true)
-    }
-
-    #[inline(always)]
-    fn encode(&self, batch: &mut Batch, command: &'static Command, arguments: Given<'_>) -> Result<()> {
-        Encoder::write(batch, command, arguments, &self.client.options().prefix)
+    pub fn encode(&self, batch: &mut Batch, command: &'static Command, given: Given<'_>) -> Result<()> {
+        Encoder::write(batch, command, given, &self.client.options().prefix)
             .map_err(|error| error.about(format_args!("{}()", command.name)))
+    }
+
+    /// Adds a command to the pipeline or transaction.
+    #[inline(always)]
+    pub fn collect(&self, command: &'static Command, given: Given<'_>) -> Result<()> {
+        self.encode(&mut self.collected.borrow_mut().batch, command, given)
+    }
+
+    #[inline]
+    pub fn execute(&self, batch: &mut Batch) -> Result<Answers> {
+        let options = SendOptions::until(self.client.deadline());
+        let answers =
+            self.client.execute(batch, SendOptions { binding: self.binding, watches: Some(&self.watches), ..options });
+        answers.inspect(|answers| self.current.set(answers.last_place.or(self.current.get())))
     }
 
     /// Beginning the mode that is already on changes nothing, as in phpredis.
     pub fn begin(&self, mode: Mode) -> Result<()> {
-        let mut state = self.state.borrow_mut();
+        let mut collected = self.collected.borrow_mut();
         match mode {
             Mode::Multi => {
-                self.require_transactions()?;
-                state.multi_start = state.multi_start.or(Some(state.batch.requests.len()));
+                self.refuse_behind_proxy("a proxy passes no transactions")?;
+                collected.multi_start = collected.multi_start.or(Some(collected.batch.requests.len()));
             }
-            Mode::Pipeline if state.multi_start.is_some() => {
+            Mode::Pipeline if collected.multi_start.is_some() => {
                 return Err(Error::refused("pipeline() cannot begin inside multi(): call pipeline() first"));
             }
             Mode::Pipeline => {
                 keep_heap_between_calls();
-                state.in_pipeline = true;
+                collected.in_pipeline = true;
             }
             Mode::Atomic => {}
         }
         Ok(())
     }
 
-    /// Ends the innermost mode. `None` if that was a transaction inside a pipeline, which goes on.
-    pub fn exec(&self) -> Result<Option<Results>> {
-        let mut state = self.state.borrow_mut();
-        if let Some(start) = state.multi_start.take() {
-            let end = state.batch.requests.len();
-            state.batch.transactions.push(start..end);
-            if state.in_pipeline {
+    /// Ends the innermost mode, and gives what is to be sent. `None` after a transaction inside a pipeline.
+    pub fn end(&self) -> Result<Option<Batch>> {
+        let mut collected = self.collected.borrow_mut();
+        let count = collected.batch.requests.len();
+        if let Some(start) = collected.multi_start.take() {
+            collected.batch.transactions.push(start..count);
+            if collected.in_pipeline {
                 return Ok(None);
             }
         }
-        state.in_pipeline = false;
-        let batch = mem::take(&mut state.batch);
-        drop(state);
+        let Collected { batch, .. } = mem::take(&mut *collected);
         // The array of results must fit too, and once the commands have run it is too late to say so.
-        if batch.requests.len().next_power_of_two() > runtime::memory_room() / RESULT_BYTES {
+        if !runtime::has_room_for_list(count) {
             return Err(Error::refused("the results would not fit in what is left of memory_limit; nothing was sent"));
         }
-        self.run(batch, false).map(Some)
+        Ok(Some(batch))
     }
 
     /// False if there was nothing to discard.
     pub fn discard(&self) -> bool {
         let mode = self.mode();
-        let mut state = self.state.borrow_mut();
-        (state.batch, state.in_pipeline, state.multi_start) = (Batch::default(), false, None);
-        drop(state);
+        self.collected.take();
         if mode == Mode::Multi {
             self.unwatch();
         }
         mode != Mode::Atomic
     }
 
+    pub fn watch(&self, arguments: &[Value<'_>]) -> Result<()> {
+        self.require_atomic("watch")?;
+        self.refuse_behind_proxy("a proxy passes no transactions")?;
+        let mut batch = Batch::default();
+        self.encode(&mut batch, &WATCH, Given::Values(arguments))?;
+        self.watches.add(&self.client, self.binding, batch)
+    }
+
+    pub fn unwatch(&self) {
+        self.watches.end(&self.client, self.binding);
+    }
+
+    pub fn is_watching(&self) -> bool {
+        !self.watches.is_empty()
+    }
+
     /// Forgets a pipeline, transaction, watch or subscription.
     pub fn reset(&self) {
-        self.state.take();
-        self.watches.take();
+        self.collected.take();
+        self.watches.clear();
         self.subscription.take();
+    }
+
+    /// Notes an error reply as the last error. `Ok` if the caller sees it as false; any other error is given back.
+    /// `subject` names a call that raises a notice then, and the notice is returned.
+    #[cold]
+    pub fn tolerate(&self, error: &Error, subject: Option<String>) -> Result<Option<String>> {
+        let Some(line) = error.reply() else { return Err(error.clone()) };
+        let text = if error.has_remark() { error.to_string() } else { line.text() };
+        self.client.shared.last_error.replace(Some(text.clone()));
+        let mode = self.client.options().errors;
+        if mode == ErrorMode::Throw || !line.is_soft() {
+            return Err(error.clone());
+        }
+        let subject = subject.filter(|_| mode == ErrorMode::Notice);
+        Ok(subject.map(|subject| format!("RedisShard: {subject} failed on {}: {text}", error.shards().join(", "))))
     }
 }

@@ -1,76 +1,126 @@
 //! The cursor scans, with one cursor over all shards.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::{Batch, Handle, Judged, Results};
-use crate::command::{Command, Given};
-use crate::error::{Error, Result};
-use crate::exec::{Calls, Client};
-use crate::resp::Reply;
-use crate::routing::Place;
+use super::Handle;
+use crate::command::{Batch, Command, Given, Keys, Routing};
+use crate::error::{Error, ErrorKind, Result};
+use crate::exec::{Answers, Binding, Client};
+use crate::recipes::scan::KeyPages;
+use crate::routing::{Place, Topology};
 use crate::value::Value;
 
-/// The server's cursor times the number of shards, plus the shard's position. Zero is both start and end.
+/// Three numbers in one: the server's cursor, the server's position in the tour, and the tour's stamp. Zero is both
+/// the start and the end.
 pub type Cursor = u128;
 
+/// The databases that a scan goes through, in order.
+struct Tour<'a> {
+    places: Cow<'a, [Place]>,
+    /// In a Cluster, a checksum of the servers, since a position means nothing once they have changed.
+    stamp: Option<u16>,
+}
+
+impl<'a> Tour<'a> {
+    const STAMPS: Cursor = 1 << 16;
+
+    fn of_one(place: Place) -> Self {
+        Self { places: vec![place].into(), stamp: None }
+    }
+
+    /// The tour that `cursor` belongs to.
+    fn of_all_keys(client: &'a Client, binding: Option<Binding>, cursor: Cursor) -> Result<Self> {
+        if client.options().proxy {
+            return Err(Error::refused("SCAN has no key, and behind a proxy only keyed commands are sent"));
+        }
+        let cluster = match (binding, &client.topology) {
+            (Some(binding), _) => return Ok(Self::of_one(binding.place)),
+            (None, Topology::Shards(shards)) => {
+                return Ok(Self { places: shards.distinct_places().into(), stamp: None });
+            }
+            (None, Topology::Cluster(cluster)) => cluster,
+        };
+        let stamped = |mut places: Vec<Place>| {
+            places.sort_by_cached_key(|&place| client.topology.name(place));
+            let names: String = places.iter().map(|&place| client.topology.name(place)).collect();
+            Self { places: places.into(), stamp: Some(crc32fast::hash(names.as_bytes()) as u16) }
+        };
+        let fits = |tour: &Self| !tour.places.is_empty() && tour.stamp == Some((cursor % Self::STAMPS) as u16);
+        if let Some(known) = Some(stamped(cluster.known_primaries())).filter(|tour| cursor != 0 && fits(tour)) {
+            return Ok(known);
+        }
+        let fresh = stamped(cluster.read_primaries(client.lookup(client.deadline()))?);
+        let changed = "the cluster's primaries changed during the scan, which would now miss keys: start it again";
+        Some(fresh).filter(|tour| cursor == 0 || fits(tour)).ok_or_else(|| Error::new(ErrorKind::Connection, changed))
+    }
+
+    /// The position and the server's cursor.
+    fn unpack(&self, cursor: Cursor) -> (usize, Cursor) {
+        let (count, cursor) = (self.places.len() as Cursor, self.stamp.map_or(cursor, |_| cursor / Self::STAMPS));
+        ((cursor % count) as usize, cursor / count)
+    }
+
+    /// The cursor that follows when the server at `position` has given `next`.
+    fn pack(&self, position: usize, next: u64) -> Cursor {
+        let (count, position) = (self.places.len() as Cursor, position as Cursor);
+        let cursor = if next == 0 { (position + 1) % count } else { Cursor::from(next) * count + position };
+        self.stamp.filter(|_| cursor != 0).map_or(cursor, |stamp| cursor * Self::STAMPS + Cursor::from(stamp))
+    }
+}
+
 impl Handle {
-    /// One step of a scan whose cursor is argument `at`. Its reply is `[cursor, elements]`, and the cursor to go on with is given beside it.
+    /// One step of a scan whose cursor is argument `at`. Leaves the request in `batch`, and gives the cursor to go
+    /// on with beside the server's reply, which is `[cursor, elements]`.
     pub fn scan(
         &self,
+        batch: &mut Batch,
         command: &'static Command,
         arguments: &mut [Value<'_>],
         at: usize,
         mut cursor: Cursor,
-    ) -> Result<(Cursor, Results)> {
+    ) -> Result<(Cursor, Answers)> {
         self.require_atomic(command.name)?;
         let (retries, prefixes) = (self.client.options().scan_retries, self.client.options().scan_prefixes);
         match arguments[at + 1].bytes() {
             [] => arguments[at + 1] = Value::Null,
-            pattern if prefixes => arguments[at + 1] = self.client.name_key(pattern).full.into(),
+            pattern if prefixes => arguments[at + 1] = self.client.prefixed(pattern).full.into(),
             _ => {}
         }
-        let places =
-            if at == 0 { scanned_places(&self.client, self.binding.map(|binding| binding.place))? } else { vec![0] };
-        let count = places.len() as Cursor;
+        let is_of_all_keys = command.spec.keys == Keys::None;
+        let tour =
+            if is_of_all_keys { Tour::of_all_keys(&self.client, self.binding, cursor)? } else { Tour::of_one(0) };
         loop {
-            let position = cursor % count;
-            arguments[at] = (cursor / count).to_string().into_bytes().into();
-            let mut batch = Batch::default();
-            self.encode(&mut batch, command, Given::Values(arguments))?;
-            let results = match at {
-                0 => self.bound(super::Binding { place: places[position as usize], origin: None }).run(batch, true)?,
-                _ => self.run(batch, true)?,
-            };
-            let Judged::Reply(reply) = results.judge(self, 0)? else { return Ok((0, results)) };
-            let [next, elements] = reply.fields();
-            let next = next.text().and_then(|next| next.parse::<u64>().ok()).unwrap_or(0);
-            cursor = if next == 0 { (position + 1) % count } else { Cursor::from(next) * count + position };
+            let (position, own_cursor) = tour.unpack(cursor);
+            arguments[at] = own_cursor.to_string().into_bytes().into();
+            *batch = Batch::default();
+            self.encode(batch, command, Given::Values(arguments))?;
+            if is_of_all_keys {
+                batch.requests[0].routing = Routing::At(tour.places[position]);
+            }
+            let page = self.execute(batch)?;
+            let Ok([_, elements]) = page.reply(0).map(|reply| reply.fields()) else { return Ok((0, page)) };
+            let place = page.last_place.unwrap_or(tour.places[position]);
+            let next = self.cursors.follow(&self.client, place, own_cursor as u64, &page)?;
+            cursor = tour.pack(position, next);
             // An empty shard must not end a loop that stops at the first empty page.
             if cursor == 0 || elements.elements().len() > 0 || !(retries || next == 0) {
-                return Ok((cursor, results));
+                return Ok((cursor, page));
             }
         }
     }
 }
 
-fn scanned_places(client: &Client, only: Option<Place>) -> Result<Vec<Place>> {
-    if client.options().proxy {
-        return Err(Error::refused("SCAN has no key, and behind a proxy only keyed commands are sent"));
-    }
-    only.map_or_else(|| client.topology.every_place(client.lookup(client.deadline())), |place| Ok(vec![place]))
-}
-
 /// The keys of `scanAll()`, fetched a page at a time and given without the prefix.
 pub struct KeyWalk {
     client: Rc<Client>,
-    only: Option<Place>,
+    binding: Option<Binding>,
     pattern: Vec<u8>,
     prefix_len: usize,
-    count: String,
-    /// The places that are left, once the walk has begun.
-    places: Option<VecDeque<Place>>,
-    cursor: Vec<u8>,
+    count: i64,
+    /// The databases that are left, once the walk has begun.
+    left: Option<VecDeque<KeyPages>>,
     page: VecDeque<Vec<u8>>,
     pub position: i64,
 }
@@ -82,37 +132,32 @@ impl KeyWalk {
             prefix.iter().flat_map(|&byte| b"\\*?[".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
         Self {
             client: Rc::clone(&handle.client),
-            only: handle.binding.map(|binding| binding.place),
+            binding: handle.binding,
             pattern: escaped.chain(pattern.unwrap_or(b"*").iter().copied()).collect(),
             prefix_len: prefix.len(),
-            count: count.to_string(),
-            places: None,
-            cursor: b"0".to_vec(),
+            count,
+            left: None,
             page: VecDeque::new(),
             position: 0,
         }
     }
 
     pub fn rewind(&mut self) {
-        (self.places, self.cursor, self.position) = (None, b"0".to_vec(), 0);
-        self.page.clear();
+        (self.left, self.page, self.position) = (None, VecDeque::new(), 0);
     }
 
     pub fn current(&mut self) -> Result<Option<&[u8]>> {
-        if self.places.is_none() {
-            self.places = Some(scanned_places(&self.client, self.only)?.into());
+        if self.left.is_none() {
+            let tour = Tour::of_all_keys(&self.client, self.binding, 0)?;
+            self.left = Some(tour.places.iter().copied().map(KeyPages::new).collect());
         }
-        while let Some(places) = self.places.as_mut().filter(|places| !places.is_empty() && self.page.is_empty()) {
-            let words = [b"SCAN", &self.cursor[..], b"MATCH", &self.pattern, b"COUNT", self.count.as_bytes()];
-            let reply = Calls::default().read(places[0], &words).run_one(&self.client, self.client.deadline())?;
-            let [next, keys] = Reply(&reply).fields();
-            self.page.extend(keys.strings().filter_map(|key| key.get(self.prefix_len..)).map(<[u8]>::to_vec));
-            self.cursor = next.bytes().unwrap_or(b"0").to_vec();
-            if self.cursor == b"0" {
-                places.pop_front();
+        while let Some(left) = self.left.as_mut().filter(|left| !left.is_empty() && self.page.is_empty()) {
+            match left[0].next(&self.client, &self.pattern, self.count)? {
+                Some(keys) => self.page = keys.into(),
+                None => drop(left.pop_front()),
             }
         }
-        Ok(self.page.front().map(Vec::as_slice))
+        Ok(self.page.front().map(|key| key.get(self.prefix_len..).unwrap_or_default()))
     }
 
     pub fn advance(&mut self) -> Result<()> {

@@ -27,7 +27,6 @@ fn start(_kind: i32, module_number: i32) -> i32 {
     runtime::install(runtime::Hooks {
         memory_room: engine::memory_room,
         reclaim_memory: engine::reclaim_memory,
-        interrupt_pending: engine::interrupt_pending,
         setting: engine::setting,
         warn: engine::warn,
     });

@@ -2,5 +2,6 @@
 
 pub mod lock;
 pub mod queue;
-pub mod rename;
-pub mod reshard;
+pub mod rebalance;
+pub mod recover;
+pub mod scan;

@@ -1,4 +1,4 @@
-//! Writes commands, and the replies that are merged from several shards.
+//! Writes commands, and records that are stored in the same form.
 
 #[inline(always)]
 fn line(out: &mut Vec<u8>, marker: u8, text: &[u8]) {
@@ -24,11 +24,6 @@ pub fn array(out: &mut Vec<u8>, count: usize) {
 
 pub fn int(out: &mut Vec<u8>, number: i64) {
     line(out, b':', itoa::Buffer::new().format(number).as_bytes());
-}
-
-/// `text` must hold no line end.
-pub fn error(out: &mut Vec<u8>, text: &[u8]) {
-    line(out, b'-', text);
 }
 
 #[inline(always)]

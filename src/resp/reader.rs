@@ -63,7 +63,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The bytes of one whole reply, or of an encoded command.
+/// Bytes that start with one whole reply. What follows it is ignored.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reply<'a>(pub &'a [u8]);
 
@@ -128,11 +128,22 @@ impl<'a> Reply<'a> {
         std::array::from_fn(|_| elements.next().unwrap_or_default())
     }
 
+    /// The value after `name` in an array of names and values; nil if it is not there.
+    pub fn field(self, name: &str) -> Reply<'a> {
+        self.pairs().find(|(known, _)| known.is(name)).map(|(_, value)| value).unwrap_or_default()
+    }
+
+    /// The elements of an array, two at a time.
+    pub fn pairs(self) -> impl Iterator<Item = (Reply<'a>, Reply<'a>)> {
+        let mut elements = self.elements();
+        std::iter::from_fn(move || Some((elements.next()?, elements.next()?)))
+    }
+
     pub fn strings(self) -> impl ExactSizeIterator<Item = &'a [u8]> {
         self.elements().map(|element| element.bytes().unwrap_or_default())
     }
 
-    /// Each reply, where the bytes hold several in a row.
+    /// This reply, and those that follow it in the bytes.
     pub fn sequence(self) -> impl Iterator<Item = Reply<'a>> {
         let mut reader = self.reader();
         std::iter::from_fn(move || (!reader.0.is_empty()).then(|| reader.reply()))

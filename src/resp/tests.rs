@@ -8,7 +8,7 @@ use super::{Item, MAX_DEPTH, Reader, Reply, ScanError, Scanner, encode};
 fn write_random(rng: &mut Rng, depth: usize, out: &mut Vec<u8>) {
     match rng.u8(..if depth == 0 { 6 } else { 9 }) {
         0 => out.extend(format!("+S{}\r\n", rng.u32(..)).bytes()),
-        1 => encode::error(out, format!("WRONG cause {}", rng.u32(..)).as_bytes()),
+        1 => out.extend(format!("-WRONG cause {}\r\n", rng.u32(..)).bytes()),
         2 => encode::int(out, rng.i64(..) >> rng.u8(..64)),
         3 => out.extend(if rng.bool() { b"$-1\r\n" } else { b"*-1\r\n" }),
         4 | 5 => {

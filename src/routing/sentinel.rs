@@ -1,73 +1,78 @@
-//! Finds a primary through its Sentinels, and remembers it until it is doubted.
+//! Finds a primary through its Sentinels.
+//!
+//! An old primary that comes back calls itself a primary for some seconds, and takes writes that are then lost. So
+//! every new connection follows a fresh answer. An open connection stays good until the Sentinels close it.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::{Lookup, no_answer};
+use super::{Lookup, Route, discovery};
 use crate::config::{Host, Sentinel, Server};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memo::Memo;
-use crate::resp::encode;
-use crate::transport::{ExchangeOptions, ServerBatch, exchange};
+use crate::transport::{Owner, ServerBatch};
 
-#[derive(Clone)]
+/// How long the other Sentinels are waited for once some have answered, since a quick one may be behind.
+const LINGER_AFTER_MAJORITY: Duration = Duration::from_millis(5);
+const LINGER_AFTER_MINORITY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Default)]
 struct Known {
-    primary: Arc<Server>,
-    is_doubted: bool,
+    /// `None` once it is doubted.
+    primary: Option<Arc<Server>>,
+    /// The last lookup, with the deadline of the call that made it.
+    lookup: Option<(Instant, Result<Arc<Server>>)>,
 }
 
-static PRIMARIES: Memo<Arc<Sentinel>, Known> = Memo::empty();
+static GROUPS: Memo<Arc<Sentinel>, Known> = Memo::empty();
 
-pub fn primary(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Result<Arc<Server>> {
-    let doubted = match PRIMARIES.get(group) {
-        Some(known) if !known.is_doubted => return Ok(known.primary),
-        known => known.map(|known| known.primary),
-    };
-    let host = ask(group, lookup, doubted.as_ref().map(|server| &server.host))?;
-    let mut primary = Server::new(host, group.credentials.clone(), group.tls.clone());
-    primary.must_be_primary = true;
-    let primary = Arc::new(primary);
-    PRIMARIES.set(Arc::clone(group), Known { primary: Arc::clone(&primary), is_doubted: false });
-    Ok(primary)
+pub fn route(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Result<Route> {
+    let known = GROUPS.get(group).unwrap_or_default();
+    if let Some((_, answer)) = known.lookup.filter(|(deadline, _)| *deadline == lookup.deadline) {
+        return Ok(Route::direct(answer?, lookup));
+    }
+    if let Some(primary) = known.primary.clone().filter(|primary| lookup.owner.has_connection_to(primary)) {
+        return Ok(Route { may_connect: false, ..Route::direct(primary, lookup) });
+    }
+    let answer = ask(group, lookup).map(|host| {
+        let mut primary = Server::new(host, group.credentials.clone(), group.tls.clone());
+        primary.must_be_primary = true;
+        Arc::new(primary)
+    });
+    let primary = answer.clone().ok().or(known.primary);
+    GROUPS.set(Arc::clone(group), Known { primary, lookup: Some((lookup.deadline, answer.clone())) });
+    Ok(Route::direct(answer?, lookup))
 }
 
 pub fn doubt(group: &Arc<Sentinel>) {
-    if let Some(known) = PRIMARIES.get(group) {
-        PRIMARIES.set(Arc::clone(group), Known { is_doubted: true, ..known });
-    }
+    GROUPS.forget(group);
 }
 
-/// Asks all Sentinels at once. A quick one may be behind the others, so it takes a majority to name
-/// the doubted host again.
-fn ask(group: &Sentinel, lookup: Lookup<'_>, doubted: Option<&Host>) -> Result<Host> {
-    let question = encode::packed(&[b"SENTINEL", b"get-master-addr-by-name", group.service.as_bytes()]);
-    let mut batches: Vec<ServerBatch> = Vec::new();
-    for server in &group.sentinels {
-        if batches.iter().all(|batch| batch.server != *server) {
-            let mut batch = ServerBatch::new(Arc::clone(server), lookup.connect_timeout);
-            batch.push(&question, 1);
-            batches.push(batch);
-        }
-    }
-    let news = |batches: &[ServerBatch]| batches.iter().filter_map(answer).find(|host| Some(host) != doubted);
-    let decided = |batches: &[ServerBatch]| {
-        news(batches).is_some() || batches.iter().filter_map(answer).count() * 2 > batches.len()
+/// The answer with the highest epoch wins, since each failover raises the epoch.
+fn ask(group: &Sentinel, lookup: Lookup<'_>) -> Result<Host> {
+    let service = group.service.as_bytes();
+    let questions: [&[&[u8]]; 2] =
+        [&[b"SENTINEL", b"MASTER", service], &[b"SENTINEL", b"get-master-addr-by-name", service]];
+    let linger = |batches: &[ServerBatch]| {
+        let answered = batches.iter().filter_map(answer).count();
+        let silent = batches.iter().filter(|batch| !batch.is_finished()).count();
+        (answered > 0).then_some(if answered > silent { LINGER_AFTER_MAJORITY } else { LINGER_AFTER_MINORITY })
     };
     // Sentinels are seldom needed, so their sockets are not kept.
-    let owner = crate::transport::Owner::new(Some(false));
-    exchange(
-        &mut batches,
-        ExchangeOptions { decided: Some(&decided), ..ExchangeOptions::new(&owner, lookup.attempt_deadline()) },
-    );
-    news(&batches).or_else(|| batches.iter().find_map(answer)).ok_or_else(|| {
-        let causes: Vec<Error> =
-            batches.iter().map(|batch| no_answer(batch, "it does not know this service")).collect();
-        let (kind, causes) =
-            Error::join(&causes).map_or((ErrorKind::Connection, String::new()), |all| (all.kind(), all.to_string()));
-        Error::on_shard(kind, &group.service, &format!("no sentinel named a primary ({causes})"))
-    })
+    let owner = Owner::new(Some(false));
+    let batches = discovery::ask(&group.sentinels, &questions, Lookup { owner: &owner, ..lookup }, &linger);
+    if let Some((_, host)) = batches.iter().filter_map(answer).rev().max_by_key(|(epoch, _)| *epoch) {
+        return Ok(host);
+    }
+    let causes: Vec<_> =
+        batches.iter().map(|batch| discovery::no_answer(batch, "it does not know this service")).collect();
+    let all = Error::join(&causes).unwrap_or_else(|| Error::new(ErrorKind::Connection, "none is listed"));
+    Err(Error::on_shard(all.kind(), &group.service, &format!("no sentinel named a primary ({all})")))
 }
 
-fn answer(batch: &ServerBatch) -> Option<Host> {
-    let [host, port] = batch.reply(0)?.fields();
-    Some(Host::Tcp(host.text()?.to_owned(), port.int()?.try_into().ok()?))
+/// The epoch is 0 where the user may not ask for it.
+fn answer(batch: &ServerBatch) -> Option<(i64, Host)> {
+    let epoch = batch.reply(0)?.field("config-epoch").int().unwrap_or(0);
+    let [host, port] = batch.reply(1)?.fields();
+    Some((epoch, Host::Tcp(host.text()?.to_owned(), port.int()?.try_into().ok()?)))
 }

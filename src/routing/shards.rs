@@ -1,10 +1,13 @@
 //! A list of shards, and the list that keys are moving away from.
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Lookup, Place, Route, sentinel};
-use crate::config::{Address, Options, Source};
+use super::{Failover, Lookup, Place, Redirect, Route, Router, sentinel};
+use crate::config::{Address, Options, Server, Source};
 use crate::error::{Error, Result};
+use crate::resp::ErrorLine;
 use crate::routing::placement::{Key, Placement};
 
 pub struct Shards {
@@ -14,6 +17,8 @@ pub struct Shards {
     placement: Placement,
     /// The previous layout, and the place of each of its positions.
     previous: Option<(Placement, Vec<Place>)>,
+    change_id: u32,
+    distinct_places: OnceCell<Vec<Place>>,
 }
 
 impl Shards {
@@ -27,6 +32,7 @@ impl Shards {
             return Err(Error::value(format!("shard {}: behind a proxy the db must be 0", address.label)));
         }
         let (count, placement) = (addresses.len() as u32, Placement::new(options.layout, &addresses)?);
+        let change_id = if options.previous.is_empty() { 0 } else { change_id(&addresses, options) };
         let mut place_of = |old: &Address| {
             addresses.iter().position(|address| address.db == old.db && address.is_same_server(old)).unwrap_or_else(
                 || {
@@ -39,7 +45,7 @@ impl Shards {
             [] => None,
             list => Some((Placement::new(options.previous_layout, list)?, list.iter().map(&mut place_of).collect())),
         };
-        Ok(Self { addresses, count, placement, previous })
+        Ok(Self { addresses, count, placement, previous, change_id, distinct_places: OnceCell::new() })
     }
 
     pub fn count(&self) -> u32 {
@@ -68,30 +74,71 @@ impl Shards {
         self.previous.as_ref().map_or(&[], |(_, places)| places)
     }
 
+    /// The same for all clients that are making this change of layout.
+    pub fn change_id(&self) -> u32 {
+        self.change_id
+    }
+
     pub fn is_same_database(&self, one: Place, other: Place) -> bool {
         one == other
             || (self.address(one).db == self.address(other).db && self.address(one).is_same_server(self.address(other)))
     }
 
-    pub fn distinct_places(&self) -> Vec<Place> {
-        let is_first = |&place: &Place| !(0..place).any(|earlier| self.is_same_database(earlier, place));
-        (0..self.addresses.len() as Place).filter(is_first).collect()
+    /// The first place of each database, the previous shards included.
+    pub fn distinct_places(&self) -> &[Place] {
+        self.distinct_places.get_or_init(|| {
+            let mut by_location: HashMap<(String, u32), Vec<Place>> = HashMap::new();
+            let is_first = |&place: &Place| {
+                let earlier = by_location.entry((self.address(place).location(), self.address(place).db)).or_default();
+                let is_first = !earlier.iter().any(|&other| self.is_same_database(other, place));
+                earlier.extend(is_first.then_some(place));
+                is_first
+            };
+            (0..self.addresses.len() as Place).filter(is_first).collect()
+        })
     }
+}
 
-    #[inline]
-    pub fn route(&self, place: Place, lookup: Lookup<'_>) -> Result<Route> {
+/// Keys in Redis are named by it.
+fn change_id(current: &[Address], options: &Options) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    for (list, layout) in [(&options.previous[..], options.previous_layout), (current, options.layout)] {
+        list.iter().for_each(|address| hasher.update(format!("{}/{},", address.location(), address.db).as_bytes()));
+        hasher.update(&[layout.distribution as u8, layout.uses_tags().into()]);
+    }
+    hasher.finalize()
+}
+
+impl Router for Shards {
+    fn route(&self, place: Place, lookup: Lookup<'_>) -> Result<Route> {
         let address = self.address(place);
-        let connect_timeout = address.connect_timeout.unwrap_or(lookup.connect_timeout);
-        let server = match &address.source {
-            Source::Fixed(server) => Arc::clone(server),
-            Source::Sentinel(group) => sentinel::primary(group, Lookup { connect_timeout, ..lookup })?,
+        let lookup = Lookup { connect_timeout: address.connect_timeout.unwrap_or(lookup.connect_timeout), ..lookup };
+        let route = match &address.source {
+            Source::Fixed(server) => Route::direct(Arc::clone(server), lookup),
+            Source::Sentinel(group) => sentinel::route(group, lookup)?,
         };
-        Ok(Route { server, db: address.db, connect_timeout })
+        Ok(Route { db: address.db, ..route })
     }
 
-    pub fn doubt(&self, place: Place) -> bool {
-        let Source::Sentinel(group) = &self.address(place).source else { return false };
-        sentinel::doubt(group);
-        true
+    fn failover(&self, place: Place) -> Failover {
+        match self.address(place).source {
+            Source::Fixed(_) => Failover::Impossible,
+            Source::Sentinel(_) => Failover::Possible,
+        }
+    }
+
+    fn doubt(&self, place: Place, _: &Arc<Server>) {
+        if let Source::Sentinel(group) = &self.address(place).source {
+            sentinel::doubt(group);
+        }
+    }
+
+    fn redirect(&self, _: Place, _: ErrorLine<'_>, _: &Arc<Server>) -> Option<Redirect> {
+        None
+    }
+
+    /// Empty for a place of the list that `reinit()` has replaced.
+    fn name(&self, place: Place) -> String {
+        self.addresses.get(place as usize).map(|address| address.label.clone()).unwrap_or_default()
     }
 }

@@ -4,31 +4,36 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::mem;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
 use rustix::net::SocketAddrAny;
 use smallvec::{SmallVec, smallvec};
 
-use super::server_batch::{Cause, Expect, Failure, ServerBatch, Setup, write_select};
+use super::failure::{Cause, Failure};
+use super::server_batch::{Expect, ServerBatch, write_select};
+use super::setup::{Setup, explain};
 use super::stream::{Patience, Stream};
 use super::{dial, tls};
+use crate::buffer::Buffer;
 use crate::config::Server;
-use crate::resp::{ErrorCode, ErrorLine, MAX_DEPTH, Reply, ScanError, Scanner, encode};
+use crate::resp::{ErrorCode, Reply, ScanError, Scanner, encode};
 use crate::runtime;
+use crate::system::next_id;
 
-type Step<T = ()> = Result<T, Failure>;
+type Result<T = ()> = std::result::Result<T, Failure>;
 
 const READ_SIZE: usize = 16 * 1024;
-const SMALL: usize = 1024;
 /// A connection that owes replies and has said nothing for this long is given up.
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Connection {
+    pub id: u64,
     pub server: Arc<Server>,
     pub last_used: Instant,
-    pub reusable: bool,
+    pub is_reusable: bool,
+    pub is_subscribed: bool,
     pub is_personalized: bool,
     stream: Stream,
     /// While the connect is under way: the addresses that are left to try, the next one last.
@@ -36,9 +41,9 @@ pub struct Connection {
     /// Until connect, TLS and login are done: when they began.
     opening_since: Option<Instant>,
     addresses_tried: u32,
-    outbox: Vec<u8>,
+    outbox: Buffer,
     written: usize,
-    inbox: Vec<u8>,
+    inbox: Buffer,
     consumed: usize,
     scanner: Scanner,
     expected: VecDeque<Expect>,
@@ -52,23 +57,25 @@ pub struct Connection {
 
 impl Connection {
     /// `patience` is how long the caller would wait for it.
-    pub fn open(server: &Arc<Server>, patience: Duration) -> Step<Box<Self>> {
-        let mut addresses = dial::addresses(&server.host, patience).map_err(cannot_connect)?;
+    pub fn open(server: &Arc<Server>, patience: Duration) -> Result<Box<Self>> {
+        let mut addresses = dial::addresses(&server.host, patience).map_err(Failure::unreached)?;
         addresses.reverse();
         let stream = dial_next(&mut addresses, ErrorKind::AddrNotAvailable.into())?;
         let now = Instant::now();
         let mut connection = Box::new(Self {
+            id: next_id(),
             server: Arc::clone(server),
             last_used: now,
-            reusable: true,
+            is_reusable: true,
+            is_subscribed: false,
             is_personalized: false,
             stream,
             dialing: Some(addresses),
             opening_since: Some(now),
             addresses_tried: 1,
-            outbox: Vec::new(),
+            outbox: Buffer::default(),
             written: 0,
-            inbox: Vec::new(),
+            inbox: Buffer::default(),
             consumed: 0,
             scanner: Scanner::default(),
             expected: VecDeque::new(),
@@ -92,7 +99,7 @@ impl Connection {
     }
 
     fn setup(&mut self, setup: Setup, command: &[&[u8]]) {
-        encode::command(&mut self.outbox, command);
+        encode::command(self.outbox.ready(), command);
         self.expected.push_back(Expect::Setup(setup));
         self.open_setups += 1;
     }
@@ -123,16 +130,18 @@ impl Connection {
             dial::note_success(&self.server.host);
         }
         if let Some(&db) = batch.dbs.first().filter(|&&db| db != self.db) {
-            write_select(&mut self.outbox, db);
+            write_select(self.outbox.ready(), db);
             self.expected.push_back(Expect::Select);
         }
         self.is_personalized |= batch.personalizes;
+        self.is_subscribed |= batch.listens;
+        batch.connection = Some(self.id);
         self.db = batch.last_db.unwrap_or(self.db);
         let start = self.outbox.len();
         if start == 0 {
-            self.outbox = mem::take(&mut batch.out);
+            self.outbox = mem::take(&mut batch.outgoing);
         } else {
-            self.outbox.append(&mut batch.out);
+            self.outbox.append(&mut batch.outgoing);
         }
         for &expect in &batch.expects {
             self.expected.push_back(expect);
@@ -160,10 +169,13 @@ impl Connection {
         self.expected.iter().map(|expect| if let Expect::Discard(count) = expect { *count } else { 0 }).sum()
     }
 
-    pub fn poll_fd(&self) -> PollFd<'_> {
-        let mut interest = PollFlags::IN;
-        interest.set(PollFlags::OUT, self.is_dialing() || self.has_unsent());
-        PollFd::new(&self.stream, interest)
+    pub fn has_answered(&self) -> bool {
+        self.has_answered
+    }
+
+    pub fn poll_fd(&self) -> libc::pollfd {
+        let writable = if self.is_dialing() || self.has_unsent() { libc::POLLOUT } else { 0 };
+        libc::pollfd { fd: self.stream.as_fd().as_raw_fd(), events: libc::POLLIN | writable, revents: 0 }
     }
 
     /// When the current stage of opening runs out of time. The addresses of a name share the timeout.
@@ -187,13 +199,13 @@ impl Connection {
     }
 
     /// Moves on to the next address, if there is one.
-    pub fn redial(&mut self, cause: io::Error) -> Step {
+    pub fn redial(&mut self, cause: io::Error) -> Result {
         self.stream = dial_next(self.dialing.get_or_insert_default(), cause)?;
         self.addresses_tried += 1;
         Ok(())
     }
 
-    pub fn finish_dialing(&mut self) -> Step {
+    pub fn finish_dialing(&mut self) -> Result {
         if let Err(cause) = self.stream.finish_connect() {
             return self.redial(cause);
         }
@@ -205,7 +217,7 @@ impl Connection {
         Ok(())
     }
 
-    pub fn flush(&mut self) -> Step {
+    pub fn flush(&mut self) -> Result {
         if self.is_dialing() || !self.has_unsent() {
             return Ok(());
         }
@@ -213,120 +225,87 @@ impl Connection {
     }
 
     /// Reads once, and gives the replies that became whole to `batch`. False if the socket had nothing.
-    pub fn receive(&mut self, batch: &mut ServerBatch, room: &mut usize, wait_briefly: bool) -> Step<bool> {
-        let wanted = self.scanner.missing().max(READ_SIZE / 4);
-        if self.inbox.capacity() - self.inbox.len() < wanted && self.inbox.try_reserve(wanted.max(READ_SIZE)).is_err() {
-            return Err(unreadable(ScanError::TooLarge));
+    /// `room` is the memory that replies may still take.
+    pub fn receive(&mut self, batch: &mut ServerBatch, room: &mut usize, patience: Patience) -> Result<bool> {
+        let (wanted, inbox) = (self.scanner.missing().max(READ_SIZE / 4), self.inbox.ready());
+        if inbox.capacity() - inbox.len() < wanted && inbox.try_reserve(wanted.max(READ_SIZE)).is_err() {
+            return Err(Failure::unreadable(ScanError::TooLarge));
         }
-        match self.stream.receive(&mut self.inbox, if wait_briefly { Patience::Brief } else { Patience::None }) {
-            Ok(true) => self.silent_since = None,
-            Ok(false) => return Ok(false),
-            Err(cause) => return Err(self.broken(&cause)),
+        if !self.stream.receive(inbox, patience).map_err(|cause| self.broken(&cause))? {
+            return Ok(false);
         }
+        (self.silent_since, batch.has_received) = (None, true);
         while self.consumed < self.inbox.len() {
             if self.expected.is_empty() && !batch.listens {
-                self.reusable = false;
+                self.is_reusable = false;
                 break;
             }
-            let length = match self.scanner.scan(&self.inbox[self.consumed..], room) {
-                Ok(Some(length)) => length,
+            match self.scanner.scan(&self.inbox[self.consumed..], room) {
+                Ok(Some(length)) => self.deliver(length, batch)?,
                 Ok(None) => break,
-                Err(error) => match if error == ScanError::TooLarge { runtime::reclaim_memory() } else { 0 } {
-                    0 => return Err(unreadable(error)),
-                    won => {
-                        *room = room.saturating_add(won);
-                        continue;
-                    }
-                },
-            };
-            match self.expected.front_mut() {
-                // The middle of a pipeline.
-                Some(Expect::Keep(left @ 2..)) if self.inbox[self.consumed] != b'-' => {
-                    (*left, self.has_answered) = (*left - 1, true);
-                    batch.replies.push(self.consumed..self.consumed + length);
-                    self.consumed += length;
-                }
-                _ => self.deliver(length, batch)?,
+                Err(ScanError::TooLarge) if runtime::reclaim_memory(room) => {}
+                Err(error) => return Err(Failure::unreadable(error)),
             }
         }
         Ok(true)
     }
 
-    #[inline]
-    fn deliver(&mut self, length: usize, batch: &mut ServerBatch) -> Step {
-        let span = self.consumed..self.consumed + length;
-        let reply = Reply(&self.inbox[span.clone()]);
-        self.consumed = span.end;
-        if let Some(line) = reply.error() {
-            batch.has_errors = true;
-            if !self.has_answered && line.code() == ErrorCode::TooManyClients {
-                return Err(cannot_connect(line.text()));
-            }
-            // A new socket, to a name looked up afresh, may reach the new primary. The other two may be last words.
-            if matches!(line.code(), ErrorCode::ReadOnly | ErrorCode::ProtocolError | ErrorCode::NoAuth) {
-                self.reusable = false;
-                dial::forget_addresses(&self.server.host);
-            }
+    /// Takes the next reply, which is whole and has this length.
+    #[inline(always)]
+    fn deliver(&mut self, length: usize, batch: &mut ServerBatch) -> Result {
+        let start = self.consumed;
+        self.consumed += length;
+        if self.inbox[start] == b'-' {
+            batch.has_error_replies = true;
+            self.heed_error(start)?;
         }
         self.has_answered = true;
         let expect = match self.expected.front_mut() {
-            Some(run @ (Expect::Keep(2..) | Expect::Discard(2..))) => {
-                if let Expect::Keep(count) | Expect::Discard(count) = run {
-                    *count -= 1;
-                }
-                Some(*run)
-            }
-            _ => self.expected.pop_front(),
+            Some(Expect::Keep(left @ 2..)) => Expect::Keep(mem::replace(left, *left - 1)),
+            Some(Expect::Discard(left @ 2..)) => Expect::Discard(mem::replace(left, *left - 1)),
+            // Only a subscription gets replies that it did not ask for.
+            _ => self.expected.pop_front().unwrap_or(Expect::Keep(1)),
         };
         match expect {
-            Some(Expect::Keep(_)) | None => batch.replies.push(span),
-            Some(Expect::Discard(_)) => {}
-            Some(Expect::Select) if reply.is("OK") => {}
-            Some(Expect::Select) => {
-                return Err(Failure::new(Cause::Lost, format!("SELECT failed: {}", self.explain(reply))));
-            }
-            Some(Expect::Setup(setup)) => {
-                self.check_setup(setup, reply)?;
-                self.open_setups -= 1;
-            }
+            Expect::Keep(_) => batch.reply_starts.push(start),
+            Expect::Discard(_) => {}
+            Expect::Select => self.check_select(start)?,
+            Expect::Setup(setup) => self.check_setup(setup, start)?,
         }
         Ok(())
     }
 
+    /// Some errors are about the connection itself.
     #[cold]
-    fn check_setup(&self, setup: Setup, reply: Reply<'_>) -> Step {
-        let code = reply.error().map(ErrorLine::code);
-        let (cause, what) = match (setup, code) {
-            (Setup::Login | Setup::Select(_), _) if reply.is("OK") => return Ok(()),
-            // Where ROLE is denied, a replica shows itself by READONLY.
-            (Setup::Role, Some(ErrorCode::NoPermission | ErrorCode::UnknownCommand)) => return Ok(()),
-            (Setup::Role, None) if reply.fields::<1>()[0].is("master") => return Ok(()),
-            (Setup::Role, None) => return Err(cannot_connect("the server is not a primary")),
-            (Setup::Multi, None) => return Ok(()),
-            (_, Some(ErrorCode::NoAuth)) => (Cause::LoginRefused, "the server needs a login".to_owned()),
-            (Setup::Multi, _) => (Cause::Denied, "cannot start a transaction".to_owned()),
-            (Setup::Role, _) => (Cause::Unreached, "cannot check the server's role".to_owned()),
-            (_, code) if code.is_none_or(ErrorCode::is_passing) => (Cause::Unreached, "cannot connect".to_owned()),
-            (Setup::Login, _) => (Cause::LoginRefused, "login failed".to_owned()),
-            (Setup::Select(db), _) => (Cause::Misconfigured, format!("cannot select db {db}")),
-        };
-        let lacks_password = self.server.credentials.as_ref().is_some_and(|login| login.password.is_empty());
-        let hint = match cause {
-            Cause::LoginRefused if lacks_password => {
-                " (a user was given with no password; a password alone is written redis://:password@host)"
+    fn heed_error(&mut self, start: usize) -> Result {
+        let Some(line) = Reply(&self.inbox[start..]).error() else { return Ok(()) };
+        match line.code() {
+            ErrorCode::TooManyClients if !self.has_answered => return Err(Failure::unreached(line.text())),
+            // The server may be about to hang up.
+            ErrorCode::ProtocolError | ErrorCode::NoAuth => self.is_reusable = false,
+            // A new socket, to a name looked up afresh, may reach the new primary.
+            ErrorCode::ReadOnly => {
+                self.is_reusable = false;
+                dial::forget_addresses(&self.server.host);
             }
-            _ => "",
-        };
-        Err(Failure::new(cause, format!("{what}: {}{hint}", self.explain(reply))))
+            _ => {}
+        }
+        Ok(())
     }
 
-    fn explain(&self, reply: Reply<'_>) -> String {
-        let text = reply.error().map_or_else(|| "unexpected reply".to_owned(), ErrorLine::text);
-        // Hiding a very short password would garble the message, and so give it away.
-        match self.server.credentials.as_ref().filter(|login| login.password.len() > 4) {
-            Some(login) => text.replace(&*String::from_utf8_lossy(&login.password), "***"),
-            None => text,
+    fn check_select(&self, start: usize) -> Result {
+        match Reply(&self.inbox[start..]) {
+            reply if reply.is("OK") => Ok(()),
+            reply => Err(Failure::new(Cause::Lost, format!("SELECT failed: {}", explain(reply, &self.server)))),
         }
+    }
+
+    fn check_setup(&mut self, setup: Setup, start: usize) -> Result {
+        if setup.check(Reply(&self.inbox[start..]), &self.server)? == Some(Setup::Hello) {
+            self.setup(Setup::Hello, &[b"HELLO", b"2"]);
+        }
+        self.open_setups -= 1;
+        Ok(())
     }
 
     #[cold]
@@ -338,10 +317,10 @@ impl Connection {
                 if self.stream.is_handshaking()
                     && !matches!(cause.kind(), ErrorKind::InvalidData | ErrorKind::PermissionDenied) =>
             {
-                cannot_connect(format_args!("TLS handshake: {cause}"))
+                Failure::unreached(format_args!("TLS handshake: {cause}"))
             }
-            _ if turned_down => Failure { cause: Cause::Misconfigured, ..cannot_connect(cause) },
-            Some(_) => cannot_connect(cause),
+            _ if turned_down => Failure::tls_refused(cause),
+            Some(_) => Failure::unreached(cause),
             _ => Failure::new(Cause::Lost, format!("connection lost: {cause}")),
         }
     }
@@ -354,8 +333,8 @@ impl Connection {
         let mut nobody = ServerBatch::new(Arc::clone(&self.server), Duration::ZERO);
         let mut room = 1 << 20;
         loop {
-            match self.receive(&mut nobody, &mut room, false) {
-                Ok(true) if self.reusable => self.restart_opening_clock(now),
+            match self.receive(&mut nobody, &mut room, Patience::None) {
+                Ok(true) if self.is_reusable => self.restart_opening_clock(now),
                 Ok(false) => return self.silent_since.is_none_or(|since| now - since < LONGEST_SILENCE),
                 _ => return false,
             }
@@ -365,15 +344,12 @@ impl Connection {
     /// Hands the received bytes to `batch`. No buffer that grew for this call stays behind.
     pub fn unload(&mut self, batch: &mut ServerBatch, now: Instant) {
         let (consumed, written) = (mem::take(&mut self.consumed), mem::take(&mut self.written));
-        if consumed <= SMALL && self.inbox.capacity() <= READ_SIZE {
-            // Copying a small reply costs less than a new read buffer would.
-            batch.buffer = self.inbox[..consumed].to_vec();
-            self.inbox.drain(..consumed);
-        } else {
-            batch.buffer = mem::take(&mut self.inbox);
-            self.inbox = batch.buffer[consumed..].to_vec();
+        // A large message that is still arriving stays where it is, or each call would copy it again.
+        if consumed > 0 || self.inbox.is_empty() {
+            batch.incoming = mem::take(&mut self.inbox);
+            self.inbox = Buffer::holding(&batch.incoming[consumed..]);
         }
-        self.outbox = self.outbox[written..].to_vec();
+        self.outbox = Buffer::holding(&self.outbox[written..]);
         self.last_used = now;
         if self.expects_replies() {
             self.silent_since.get_or_insert(now);
@@ -389,32 +365,16 @@ impl Connection {
 
     /// Hands over the replies that came before a failure.
     pub fn salvage(&mut self, batch: &mut ServerBatch) {
-        batch.buffer = mem::take(&mut self.inbox);
+        batch.incoming = mem::take(&mut self.inbox);
     }
 }
 
-fn dial_next(addresses: &mut Vec<SocketAddrAny>, mut last_cause: io::Error) -> Step<Stream> {
+fn dial_next(addresses: &mut Vec<SocketAddrAny>, mut last_cause: io::Error) -> Result<Stream> {
     while let Some(address) = addresses.pop() {
         match Stream::start_connect(&address) {
             Ok(stream) => return Ok(stream),
             Err(cause) => last_cause = cause,
         }
     }
-    Err(cannot_connect(last_cause))
-}
-
-pub fn cannot_connect(cause: impl std::fmt::Display) -> Failure {
-    Failure::new(Cause::Unreached, format!("cannot connect: {cause}"))
-}
-
-fn unreadable(error: ScanError) -> Failure {
-    match error {
-        ScanError::Malformed => Failure::new(Cause::Lost, "protocol error: the reply is malformed"),
-        ScanError::TooDeep => {
-            Failure::new(Cause::Oversized, format!("the reply is nested too deep, over {MAX_DEPTH} levels"))
-        }
-        ScanError::TooLarge => {
-            Failure::new(Cause::Oversized, "the reply is too large for what is left of memory_limit")
-        }
-    }
+    Err(Failure::unreached(last_cause))
 }

@@ -3,23 +3,24 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
 use smallvec::SmallVec;
 
-use super::connection::{Connection, cannot_connect};
-use super::dial;
-use super::pool::{self, Lease, Owner};
-use super::server_batch::{Cause, Claim, Failure, ServerBatch};
-use super::stream::BRIEF_WAIT;
+use super::connection::Connection;
+use super::failure::{Cause, Failure};
+use super::owner::{Lease, Owner};
+use super::server_batch::{Claim, ServerBatch};
+use super::stream::{BRIEF_WAIT, Patience};
+use super::{dial, pool};
 use crate::runtime;
+use crate::system::signals;
 
 /// A socket that carried a reply this recently is taken to be alive, for a read.
 const TRUSTED_FOR: Duration = Duration::from_millis(1);
 /// Once the result is decided, a connect that this call began gets this long to take its commands.
 const GRACE: Duration = Duration::from_millis(5);
 
-type Verdict<'a> = &'a dyn Fn(&[ServerBatch]) -> bool;
+/// Once the replies so far are enough, says how much longer to wait for the others.
+pub type Linger<'a> = &'a dyn Fn(&[ServerBatch]) -> Option<Duration>;
 
 #[derive(Clone, Copy)]
 pub struct ExchangeOptions<'a> {
@@ -27,14 +28,25 @@ pub struct ExchangeOptions<'a> {
     pub deadline: Instant,
     /// The server is expected to take its time, and the caller wants to hear of signals.
     pub blocks: bool,
-    /// Ends the exchange early. ServerBatches under way then, or at the deadline, stay unfinished; their replies are discarded.
-    pub decided: Option<Verdict<'a>>,
+    /// Ends the exchange early. Batches that are under way then, or at the deadline, stay unfinished, and their
+    /// replies are discarded when they come.
+    pub linger: Option<Linger<'a>>,
 }
 
 impl<'a> ExchangeOptions<'a> {
     pub fn new(owner: &'a Owner, deadline: Instant) -> Self {
-        Self { owner, deadline, blocks: false, decided: None }
+        Self { owner, deadline, blocks: false, linger: None }
     }
+}
+
+/// What is known of a socket.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ready {
+    No,
+    ToWrite,
+    ToRead,
+    /// Its reply is expected at any moment. Waiting for it in `recv` saves the system call of a `poll`.
+    Soon,
 }
 
 /// A batch on its connection.
@@ -52,17 +64,18 @@ struct Exchange<'a> {
     options: ExchangeOptions<'a>,
     batches: &'a mut [ServerBatch],
     in_flight: SmallVec<[InFlight; 8]>,
-    /// ServerBatches that need a new connection, the next one last.
+    /// Batches that need a new connection, the next one last.
     waiting: SmallVec<[usize; 8]>,
     room: usize,
     started: Instant,
     now: Instant,
-    signalled: bool,
+    was_signalled: bool,
+    /// When the replies so far first became enough.
+    decided_at: Option<Instant>,
 }
 
-/// Runs each batch to its replies or its failure. No two batches may be for one server. Returns true if a
-/// signal arrived meanwhile.
-pub fn exchange(batches: &mut [ServerBatch], options: ExchangeOptions<'_>) -> bool {
+/// Runs each batch to its replies or its failure. No two batches may be for one server.
+pub fn exchange(batches: &mut [ServerBatch], options: ExchangeOptions<'_>) {
     let now = Instant::now();
     let mut exchange = Exchange {
         options,
@@ -72,10 +85,10 @@ pub fn exchange(batches: &mut [ServerBatch], options: ExchangeOptions<'_>) -> bo
         room: runtime::memory_room(),
         started: now,
         now,
-        signalled: false,
+        was_signalled: false,
+        decided_at: None,
     };
     exchange.run();
-    exchange.signalled
 }
 
 impl Exchange<'_> {
@@ -85,31 +98,35 @@ impl Exchange<'_> {
             self.start_on_pooled(index);
         }
         self.waiting.reverse();
-        let mut grace_ends = None;
         loop {
             self.start_waiting();
             if self.in_flight.is_empty() {
                 return;
             }
-            let listens = self.batches[self.in_flight[0].batch].listens;
-            let is_decided =
-                self.waiting.is_empty() && self.options.decided.is_some_and(|decided| decided(self.batches));
-            let is_interrupted =
-                listens && self.signalled && self.in_flight.iter().all(|sending| sending.loaded_at.is_some());
-            if is_interrupted || is_decided {
-                let ends = *grace_ends.get_or_insert(self.now + GRACE.max(self.now - self.started));
-                if self.now >= ends
-                    || self.in_flight.iter().all(|sending| sending.loaded_at.is_some() || !sending.is_new)
-                {
-                    break;
-                }
+            let early_end = self.early_end();
+            if early_end.is_some_and(|end| self.now >= end) {
+                break;
             }
-            self.wait(grace_ends.map_or(self.options.deadline, |ends| ends.min(self.options.deadline)));
+            self.wait(early_end.map_or(self.options.deadline, |end| end.min(self.options.deadline)));
             self.enforce_deadlines();
         }
         while !self.in_flight.is_empty() {
             self.check_in(0);
         }
+    }
+
+    /// When to stop waiting, if the caller has heard enough or a signal has interrupted a subscription.
+    fn early_end(&mut self) -> Option<Instant> {
+        let has_its_commands = |entry: &InFlight| entry.loaded_at.is_some();
+        let is_listening = |entry: &InFlight| self.batches[entry.batch].listens && has_its_commands(entry);
+        if self.was_signalled && self.in_flight.iter().all(is_listening) {
+            return Some(self.now);
+        }
+        let linger = self.options.linger.filter(|_| self.waiting.is_empty())?(self.batches)?;
+        let decided_at = *self.decided_at.get_or_insert(self.now);
+        let is_opening = self.in_flight.iter().any(|entry| entry.is_new && !has_its_commands(entry));
+        let grace = if is_opening { GRACE.max(decided_at - self.started) } else { Duration::ZERO };
+        Some(decided_at + linger.max(grace))
     }
 
     fn start_on_pooled(&mut self, index: usize) {
@@ -118,24 +135,23 @@ impl Exchange<'_> {
         if self.now >= self.options.deadline && !batch.listens {
             return batch.fail(timed_out_unsent());
         }
-        while let Some((lease, mut connection)) = self.options.owner.checkout(batch, self.now) {
-            let is_trusted =
-                !batch.writes && !connection.expects_replies() && self.now - connection.last_used < TRUSTED_FOR;
+        while let Some((lease, mut connection)) = self.options.owner.check_out(batch, self.now) {
+            let is_trusted = !batch.is_unrepeatable
+                && !connection.expects_replies()
+                && self.now - connection.last_used < TRUSTED_FOR;
             if is_trusted || (batch.listens && needs_pinned) || connection.is_alive(self.now) {
                 if connection.owed() < batch.most_owed {
                     return self.start(InFlight { batch: index, connection, lease, loaded_at: None, is_new: false });
                 }
                 connection.unload(batch, self.now);
-                self.options.owner.checkin(lease, connection, batch);
+                self.options.owner.check_in(lease, connection, batch.claim);
                 return batch.fail(Failure::new(Cause::TimedOut, "the server has not answered earlier commands"));
-            }
-            if batch.server.must_be_primary && !needs_pinned {
-                // The Sentinels must be asked before the same address is trusted again.
-                return batch.fail(Failure::new(Cause::Lost, "connection lost while idle"));
             }
         }
         if needs_pinned {
             batch.fail(Failure::new(Cause::Lost, "the connection that held the WATCH or subscription was lost"));
+        } else if !batch.may_connect {
+            batch.fail(Failure::new(Cause::Lost, "connection lost while idle"));
         } else {
             self.waiting.push(index);
         }
@@ -155,7 +171,7 @@ impl Exchange<'_> {
                 let blocked = before.elapsed();
                 (self.now, self.started) = (before + blocked, self.started + blocked);
                 self.options.deadline += blocked;
-                self.in_flight.iter_mut().for_each(|sending| sending.connection.postpone_opening_clock(blocked));
+                self.in_flight.iter_mut().for_each(|entry| entry.connection.postpone_opening_clock(blocked));
                 match opened {
                     Ok(connection) => {
                         self.start(InFlight { batch: index, connection, lease, loaded_at: None, is_new: true })
@@ -167,7 +183,7 @@ impl Exchange<'_> {
                 }
             } else if self.in_flight.is_empty() {
                 let detail = "every socket under redis_shard.max_connections is pinned by a watch() or a subscription";
-                batch.fail(Failure::new(Cause::Exhausted, detail));
+                batch.fail(Failure::new(Cause::PoolExhausted, detail));
             } else {
                 return;
             }
@@ -175,10 +191,10 @@ impl Exchange<'_> {
         }
     }
 
-    fn start(&mut self, mut sending: InFlight) {
-        sending.connection.prepare(&self.batches[sending.batch]);
-        self.in_flight.push(sending);
-        self.step(self.in_flight.len() - 1, PollFlags::empty(), false);
+    fn start(&mut self, mut entry: InFlight) {
+        entry.connection.prepare(&self.batches[entry.batch]);
+        self.in_flight.push(entry);
+        self.step(self.in_flight.len() - 1, Ready::No);
     }
 
     fn wait(&mut self, mut until: Instant) {
@@ -189,41 +205,40 @@ impl Exchange<'_> {
             // The kernel rounds the socket's timeout up to its tick.
             && until.saturating_duration_since(self.now) > BRIEF_WAIT * 3
         {
-            if self.step(0, PollFlags::IN, true) {
-                self.now = Instant::now();
+            let has_progressed = self.step(0, Ready::Soon);
+            if has_progressed && self.in_flight.is_empty() {
                 return;
             }
             self.now = Instant::now();
+            if has_progressed {
+                return;
+            }
         }
-        for sending in &self.in_flight {
-            let opening = sending.connection.opening_deadline(self.batches[sending.batch].connect_timeout);
+        for entry in &self.in_flight {
+            let opening = entry.connection.opening_deadline(self.batches[entry.batch].connect_timeout);
             until = opening.map_or(until, |opening| opening.min(until));
         }
-        let mut sockets: SmallVec<[PollFd<'_>; 8]> =
-            self.in_flight.iter().map(|sending| sending.connection.poll_fd()).collect();
-        let timeout = Timespec::try_from(until.saturating_duration_since(self.now)).unwrap_or_default();
-        self.signalled |= poll(&mut sockets, Some(&timeout)) == Err(Errno::INTR);
-        let events: SmallVec<[PollFlags; 8]> = sockets.iter().map(PollFd::revents).collect();
-        drop(sockets);
+        let mut sockets: SmallVec<[_; 8]> = self.in_flight.iter().map(|entry| entry.connection.poll_fd()).collect();
+        self.was_signalled |= signals::poll(&mut sockets, until.saturating_duration_since(self.now));
         self.now = Instant::now();
-        // Backwards, because a sending that ends is replaced by the last one.
-        for (position, &events) in events.iter().enumerate().rev().filter(|(_, events)| !events.is_empty()) {
-            self.step(position, events, false);
+        // Backwards, because one that ends is replaced by the last one.
+        for (position, socket) in sockets.iter().enumerate().rev().filter(|(_, socket)| socket.revents != 0) {
+            self.step(position, if socket.revents == libc::POLLOUT { Ready::ToWrite } else { Ready::ToRead });
         }
     }
 
-    /// Does what one sending can do now. False if that was to read and nothing came.
-    fn step(&mut self, position: usize, events: PollFlags, wait_briefly: bool) -> bool {
-        let sending = &mut self.in_flight[position];
-        let batch = &mut self.batches[sending.batch];
-        if !sending.is_new && !events.is_empty() {
-            sending.connection.restart_opening_clock(self.now);
+    /// Does what one connection can do now. False if that was to read and nothing came.
+    fn step(&mut self, position: usize, ready: Ready) -> bool {
+        let entry = &mut self.in_flight[position];
+        let batch = &mut self.batches[entry.batch];
+        if !entry.is_new && ready != Ready::No {
+            entry.connection.restart_opening_clock(self.now);
         }
-        match sending.advance(batch, events, &mut self.room, wait_briefly) {
+        match entry.advance(batch, ready, &mut self.room) {
             Err(failure) => self.abort(position, failure),
-            Ok(_) if sending.is_complete(batch) => {
-                batch.finished = true;
-                if wait_briefly {
+            Ok(_) if entry.is_complete(batch) => {
+                batch.is_finished = true;
+                if ready == Ready::Soon {
                     self.now = Instant::now();
                 }
                 self.check_in(position);
@@ -236,18 +251,18 @@ impl Exchange<'_> {
     fn enforce_deadlines(&mut self) {
         let is_over = self.now >= self.options.deadline;
         for position in (0..self.in_flight.len()).rev() {
-            let sending = &mut self.in_flight[position];
-            let batch = &self.batches[sending.batch];
+            let entry = &mut self.in_flight[position];
+            let batch = &self.batches[entry.batch];
             let is_slow_to_open =
-                sending.connection.opening_deadline(batch.connect_timeout).is_some_and(|at| self.now >= at);
+                entry.connection.opening_deadline(batch.connect_timeout).is_some_and(|at| self.now >= at);
             if !is_over && !is_slow_to_open {
                 continue;
             }
-            match sending.connection.opening_since() {
+            match entry.connection.opening_since() {
                 Some(_)
                     if !is_over
-                        && sending.connection.is_dialing()
-                        && sending.connection.redial(io::ErrorKind::TimedOut.into()).is_ok() => {}
+                        && entry.connection.is_dialing()
+                        && entry.connection.redial(io::ErrorKind::TimedOut.into()).is_ok() => {}
                 Some(since) => {
                     // A late wave that was left little time says nothing about its server.
                     if is_slow_to_open || (self.now - since) * 2 >= self.now - self.started {
@@ -256,10 +271,10 @@ impl Exchange<'_> {
                             batch.connect_timeout.min(self.options.deadline - self.started),
                         );
                     }
-                    self.abort(position, cannot_connect("timed out"));
+                    self.abort(position, Failure::unreached("timed out"));
                 }
                 // The socket is kept, so that a lock's release follows its SET on a slow server.
-                None if (batch.listens || self.options.decided.is_some()) && sending.loaded_at.is_some() => {
+                None if (batch.listens || self.options.linger.is_some()) && entry.loaded_at.is_some() => {
                     self.check_in(position)
                 }
                 None => self.abort(position, Failure::new(Cause::TimedOut, "timed out waiting for a reply")),
@@ -267,70 +282,68 @@ impl Exchange<'_> {
         }
     }
 
-    /// Returns a sending's connection to the pool.
+    /// Returns a connection to the pool.
     fn check_in(&mut self, position: usize) {
         let InFlight { batch, mut connection, lease, .. } = self.in_flight.swap_remove(position);
         let batch = &mut self.batches[batch];
         connection.unload(batch, self.now);
-        if connection.reusable {
-            self.options.owner.checkin(lease, connection, batch);
+        if connection.is_reusable {
+            self.options.owner.check_in(lease, connection, batch.claim);
         }
     }
 
-    /// Closes a sending's connection, since its replies can no longer be told apart.
+    /// Closes a connection, since its replies can no longer be told apart.
     #[cold]
     fn abort(&mut self, position: usize, failure: Failure) {
-        let mut sending = self.in_flight.swap_remove(position);
-        let batch = &mut self.batches[sending.batch];
-        sending.connection.salvage(batch);
-        if matches!(failure.cause, Cause::Unreached | Cause::LoginRefused | Cause::Misconfigured) {
+        let mut entry = self.in_flight.swap_remove(position);
+        let batch = &mut self.batches[entry.batch];
+        entry.connection.salvage(batch);
+        if failure.cause.is_before_any_command() {
             dial::forget_addresses(&batch.server.host);
-        } else if let Some(start) = sending.loaded_at {
-            batch.sent = sending.connection.written().saturating_sub(start);
+        } else if let Some(start) = entry.loaded_at {
+            batch.sent = entry.connection.written().saturating_sub(start);
         }
         batch.fail(failure);
     }
 }
 
 impl InFlight {
-    fn advance(
-        &mut self,
-        batch: &mut ServerBatch,
-        events: PollFlags,
-        room: &mut usize,
-        wait_briefly: bool,
-    ) -> Result<bool, Failure> {
+    fn advance(&mut self, batch: &mut ServerBatch, ready: Ready, room: &mut usize) -> Result<bool, Failure> {
         let connection = &mut self.connection;
         let mut received = false;
-        if connection.is_dialing() && !events.is_empty() {
+        if connection.is_dialing() && ready != Ready::No {
             connection.finish_dialing()?;
             if !connection.is_dialing() {
                 pool::count_connect(&batch.server);
             }
-        } else if events.intersects(!PollFlags::OUT) {
-            received = connection.receive(batch, room, wait_briefly)?;
+        } else if ready == Ready::ToRead {
+            received = connection.receive(batch, room, Patience::None)?;
+        } else if ready == Ready::Soon {
+            received = connection.receive(batch, room, Patience::Brief)?;
         }
         if self.loaded_at.is_none() && connection.is_ready() {
-            if !connection.reusable {
-                return Err(cannot_connect("the server spoke out of turn"));
+            if !connection.is_reusable {
+                return Err(Failure::unreached("the server spoke out of turn"));
             }
             self.loaded_at = Some(connection.load(batch));
         }
         if let Err(failure) = connection.flush() {
             // The server's last words are replies that count, or say why it hung up.
-            while connection.expects_replies() && connection.receive(batch, room, false)? {}
+            while connection.expects_replies() && connection.receive(batch, room, Patience::None)? {}
             return Err(failure);
         }
         Ok(received)
     }
 
     fn is_complete(&mut self, batch: &ServerBatch) -> bool {
-        if self.loaded_at.is_none() || self.connection.expects_replies() || (batch.listens && batch.replies.is_empty())
+        if self.loaded_at.is_none()
+            || self.connection.expects_replies()
+            || (batch.listens && batch.reply_starts.is_empty())
         {
             return false;
         }
         // Answered before it was all sent: the rest must never follow.
-        self.connection.reusable &= batch.listens || !self.connection.has_unsent();
+        self.connection.is_reusable &= batch.listens || !self.connection.has_unsent();
         true
     }
 }

@@ -3,14 +3,16 @@
 mod connection;
 mod dial;
 mod exchange;
-#[allow(unsafe_code)]
-pub mod fork;
+mod failure;
+mod owner;
 pub mod pool;
 mod server_batch;
+mod setup;
 mod stream;
 mod tls;
 mod tls_context;
 
-pub use exchange::{ExchangeOptions, exchange};
-pub use pool::{Owner, Pin};
-pub use server_batch::{Cause, Claim, Failure, ServerBatch};
+pub use exchange::{ExchangeOptions, Linger, exchange};
+pub use failure::{Cause, Failure};
+pub use owner::{Owner, Pin};
+pub use server_batch::{Claim, ServerBatch};

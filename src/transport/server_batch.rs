@@ -1,13 +1,14 @@
-//! One server's part of an exchange: what to send, and what came of it.
+//! One server's share of an exchange: what to send, and what came of it.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::failure::Failure;
+use super::setup::Setup;
+use crate::buffer::Buffer;
 use crate::config::Server;
-use crate::error::{Error, ErrorKind};
 use crate::resp::{Reply, encode};
 
 /// Which of its owner's sockets a batch may use. The numbers are those of `Pin`s.
@@ -17,7 +18,7 @@ pub enum Claim {
     Any,
     Unpinned,
     /// An unpinned one, which stays pinned afterwards.
-    Pin(u64),
+    ToPin(u64),
     /// The pinned one, or fail.
     Pinned(u64),
 }
@@ -30,67 +31,18 @@ pub(super) enum Expect {
     /// A SELECT that has succeeded on this socket before.
     Select,
     Keep(usize),
-    /// Owed to a call that has returned.
+    /// They are owed to a call that has returned.
     Discard(usize),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Setup {
-    Login,
-    Role,
-    Select(u32),
-    Multi,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The connect failed, so no command ran.
-    Unreached,
-    LoginRefused,
-    /// The db or the TLS handshake was refused.
-    Misconfigured,
-    /// The server refused MULTI, so no command was sent.
-    Denied,
-    Lost,
-    TimedOut,
-    /// The reply is past a limit.
-    Oversized,
-    Exhausted,
-}
-
-#[derive(Clone, Debug)]
-pub struct Failure {
-    pub cause: Cause,
-    pub detail: String,
-}
-
-impl Failure {
-    #[cold]
-    pub(super) fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause, detail: detail.into() }
-    }
-
-    pub fn error(&self, shard: &str, write_was_sent: bool) -> Error {
-        let kind = match self.cause {
-            Cause::Exhausted => ErrorKind::PoolExhausted,
-            Cause::Denied => ErrorKind::Server,
-            Cause::LoginRefused => ErrorKind::Auth,
-            Cause::Misconfigured => ErrorKind::Misconfigured,
-            Cause::Oversized => ErrorKind::Refused,
-            _ if write_was_sent => ErrorKind::OutcomeUnknown,
-            _ => ErrorKind::Connection,
-        };
-        let error = Error::on_shard(kind, shard, &self.detail);
-        if write_was_sent { error.with_remark(kind, "the write may have been applied") } else { error }
-    }
 }
 
 pub struct ServerBatch {
     pub server: Arc<Server>,
     pub connect_timeout: Duration,
+    /// False where only an open socket may be trusted to lead to the right server.
+    pub may_connect: bool,
     pub claim: Claim,
-    /// It holds a write, so a dead socket must be found before it is sent.
-    pub writes: bool,
+    /// It holds a command that may not be sent again, so a dead socket must be found first.
+    pub is_unrepeatable: bool,
     pub transacts: bool,
     /// It changes a setting of the connection, which must then be closed instead of pooled.
     pub personalizes: bool,
@@ -98,20 +50,24 @@ pub struct ServerBatch {
     pub listens: bool,
     /// It fails at once on a connection that owes this many replies.
     pub most_owed: usize,
-    pub(super) out: Vec<u8>,
+    pub(super) outgoing: Buffer,
     pub(super) expects: SmallVec<[Expect; 2]>,
     /// The dbs that it uses, the first one first.
     pub(super) dbs: SmallVec<[u32; 2]>,
     pub(super) last_db: Option<u32>,
 
-    /// Where each reply is in `buffer`.
-    pub replies: Vec<Range<usize>>,
-    pub has_errors: bool,
-    pub buffer: Vec<u8>,
+    pub incoming: Buffer,
+    /// Where each reply starts in `incoming`.
+    pub reply_starts: SmallVec<[usize; 2]>,
+    pub has_error_replies: bool,
+    /// Bytes came, though perhaps no whole reply.
+    pub has_received: bool,
+    /// The id of the connection that took its commands.
+    pub connection: Option<u64>,
     pub failure: Option<Failure>,
     /// After a failure, how many of its bytes may have reached the server.
     pub sent: usize,
-    pub(super) finished: bool,
+    pub(super) is_finished: bool,
 }
 
 impl ServerBatch {
@@ -119,28 +75,26 @@ impl ServerBatch {
         Self {
             server,
             connect_timeout,
+            may_connect: true,
             claim: Claim::Any,
-            writes: false,
+            is_unrepeatable: false,
             transacts: false,
             personalizes: false,
             listens: false,
             most_owed: usize::MAX,
-            out: Vec::new(),
+            outgoing: Buffer::default(),
             expects: SmallVec::new(),
             dbs: SmallVec::new(),
             last_db: None,
-            replies: Vec::new(),
-            has_errors: false,
-            buffer: Vec::new(),
+            incoming: Buffer::default(),
+            reply_starts: SmallVec::new(),
+            has_error_replies: false,
+            has_received: false,
+            connection: None,
             failure: None,
             sent: 0,
-            finished: false,
+            is_finished: false,
         }
-    }
-
-    pub fn reserve(&mut self, bytes: usize, replies: usize) {
-        self.out.reserve(bytes);
-        self.replies.reserve(replies);
     }
 
     /// The commands pushed after this run in `db`.
@@ -150,7 +104,7 @@ impl ServerBatch {
             return;
         }
         if self.last_db.replace(db).is_some() {
-            write_select(&mut self.out, db);
+            write_select(self.outgoing.ready(), db);
             self.expects.push(Expect::Select);
         }
         if !self.dbs.contains(&db) {
@@ -161,25 +115,30 @@ impl ServerBatch {
     /// Adds encoded commands, and returns the value that `sent` has once they have all left.
     #[inline(always)]
     pub fn push(&mut self, wire: &[u8], replies: usize) -> usize {
-        self.out.extend_from_slice(wire);
+        self.outgoing.ready().extend_from_slice(wire);
         match self.expects.last_mut() {
             Some(Expect::Keep(count)) => *count += replies,
             _ if replies > 0 => self.expects.push(Expect::Keep(replies)),
             _ => {}
         }
-        self.out.len()
+        self.outgoing.len()
     }
 
+    /// It has all its replies, or has failed.
     pub fn is_finished(&self) -> bool {
-        self.finished
+        self.is_finished
     }
 
     pub fn reply(&self, index: usize) -> Option<Reply<'_>> {
-        self.buffer.get(self.replies.get(index)?.clone()).map(Reply)
+        self.incoming.get(*self.reply_starts.get(index)?..).filter(|bytes| !bytes.is_empty()).map(Reply)
+    }
+
+    pub fn replies(&self) -> impl Iterator<Item = Reply<'_>> {
+        (0..self.reply_starts.len()).filter_map(|index| self.reply(index))
     }
 
     pub(super) fn fail(&mut self, failure: Failure) {
-        (self.failure, self.finished) = (Some(failure), true);
+        (self.failure, self.is_finished) = (Some(failure), true);
     }
 }
 

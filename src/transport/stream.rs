@@ -10,7 +10,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, Sock
 
 use super::tls::Session;
 
-/// The longest that `receive` may block. Waiting in `recv` saves the `poll` of a quick reply.
+/// The longest that `receive` may block.
 pub const BRIEF_WAIT: Duration = Duration::from_millis(10);
 const TLS_READ_SIZE: usize = 32 << 10;
 

@@ -11,8 +11,8 @@ class RedLock
      * Checks the addresses and options, and connects to nothing yet.
      *
      * @param array<string|array<array-key, mixed>> $servers
-     * @param array{timeout?: float|string, fencing?: bool|string, auth?: string|array{string, string}|null,
-     *     tls?: array<string, string|bool>, persistent?: bool|string} $options
+     * @param array{timeout?: float|string, fencing?: bool|string, prefix?: string, auth?: string|array{string,
+     *     string}|null, tls?: array<string, mixed>, persistent?: bool|string} $options
      */
     public function __construct(
         array $servers,

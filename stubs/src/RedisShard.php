@@ -44,9 +44,8 @@ class RedisShard
      *
      * @param array<string|array<array-key, mixed>> $shards
      * @param array{connect_timeout?: float|string, read_timeout?: float|string, heartbeat?: float|string,
-     *     persistent?: bool|string, auth?: string|array{string, string}|null, tls?: array{cafile?: string,
-     *     local_cert?: string, local_pk?: string, peer_name?: string, verify_peer?: bool}, distribution?: string,
-     *     hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null,
+     *     persistent?: bool|string, auth?: string|array{string, string}|null, tls?: array<string, mixed>,
+     *     distribution?: string, hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null,
      *     previous_distribution?: string, previous_hash_tags?: bool|string, prefix?: string,
      *     serializer?: string|int, allowed_classes?: bool|list<string>, errors?: 'notice'|'silent'|'throw',
      *     rename?: 'auto'|'native'|'script', max_move_bytes?: int|string, proxy?: bool|string} $options
@@ -60,9 +59,8 @@ class RedisShard
      *
      * @param array<string|array<array-key, mixed>> $seeds
      * @param array{connect_timeout?: float|string, read_timeout?: float|string, heartbeat?: float|string,
-     *     persistent?: bool|string, auth?: string|array{string, string}|null, tls?: array{cafile?: string,
-     *     local_cert?: string, local_pk?: string, peer_name?: string, verify_peer?: bool}, distribution?: string,
-     *     hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null,
+     *     persistent?: bool|string, auth?: string|array{string, string}|null, tls?: array<string, mixed>,
+     *     distribution?: string, hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null,
      *     previous_distribution?: string, previous_hash_tags?: bool|string, prefix?: string,
      *     serializer?: string|int, allowed_classes?: bool|list<string>, errors?: 'notice'|'silent'|'throw',
      *     rename?: 'auto'|'native'|'script', max_move_bytes?: int|string, proxy?: bool|string} $options
@@ -122,7 +120,8 @@ class RedisShard
     /**
      * Settles the moves that dead clients left.
      *
-     * @return array{completed: int, restored: int, parked: list<string>, foreign: int, exhaustive: bool}
+     * @return array{completed: int, restored: int, parked: list<string>, foreign: int, exhaustive: bool,
+     *     failures?: list<string>}
      */
     public function recoverMoves(float $olderThan = 30.0)
     {
@@ -134,7 +133,8 @@ class RedisShard
      * @param (callable(array{moved: int, scanned: int, total: int, pass: int}): mixed)|null $progress
      * @param (callable(string): (string|int|null))|null $placedBy
      * @return array{moved: int, skipped: list<string>, conflicts: list<string>, skipped_count: int,
-     *     conflict_count: int, routes: list<array{from: string, to: string, keys: int}>}
+     *     conflict_count: int, routes: list<array{from: string, to: string, keys: int}>,
+     *     left_behind: list<string>, left_behind_count: int}
      */
     public function rebalance(
         callable|null $progress = null,
@@ -263,7 +263,7 @@ class RedisShard
     }
 
     /**
-     * Sends any other name as that Redis command, placed by its first argument.
+     * Sends any other name as that Redis command, placed by its keys.
      *
      * @param list<scalar> $arguments
      * @return mixed

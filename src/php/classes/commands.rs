@@ -1,17 +1,15 @@
 //! The Redis commands of `RedisShard` and `Node`, direct or in a pipeline or transaction.
 
-use std::collections::HashMap;
-
 use super::prelude::*;
+use super::results::Results;
 use crate::command::param::{keys, texts};
 use crate::command::raw::FORWARDED;
-use crate::command::{self, Command, Given, MOST_PLAIN};
+use crate::command::{self, Batch, Command, Given, MOST_PLAIN};
 use crate::config::Serializer;
-use crate::handle::{Cursor, Handle, Judged, Listener, Message, Mode, Results};
-use crate::php::convert::reply::Decoder;
+use crate::error::quoted;
+use crate::exec::{Message, NameKind};
+use crate::handle::{Cursor, Handle, Listener, Mode};
 use crate::php::engine::Map;
-use crate::php::exceptions;
-use crate::resp::Reply;
 
 const CALL: &[Param] =
     &[text("name"), param("arguments", ParamKind::Opaque, "array").documented("list<scalar>").secret()];
@@ -25,17 +23,17 @@ const ID: &[Param] = &[text("name"), int("max")];
 
 #[rustfmt::skip]
 const METHODS: &[Method] = &[
-    Method::new("__call", CALL, "mixed", "Sends any other name as that Redis command, placed by its first argument.", forward),
+    Method::new("__call", CALL, "mixed", "Sends any other name as that Redis command, placed by its keys.", forward),
     Method::new("pipeline", &[], "static", "Collects commands for any shards until exec().", |call| begin(call, Mode::Pipeline)),
     Method::new("multi", MULTI, "static", "Collects a transaction for one shard until exec(); with PIPELINE, a pipeline.", multi),
     Method::new("exec", &[], "list<mixed>|static|false", "Sends what was collected; false if a watched key has changed.", exec),
     Method::new("discard", &[], "bool", "Drops what was collected.", |call| Ok(engine::boolean(call.state::<ClientObject>()?.handle.discard()))),
     Method::new("unwatch", &[], "bool", "Forgets the watched keys.", unwatch),
     Method::new("getMode", &[], "int", "Gives ATOMIC, MULTI or PIPELINE.", |call| Ok(engine::int(call.state::<ClientObject>()?.handle.mode() as i64))),
-    Method::new("subscribe", SUBSCRIBE, "bool", "Calls back for each message, until all is unsubscribed.", |call| subscribe(call, false)),
-    Method::new("psubscribe", PSUBSCRIBE, "bool", "Like subscribe(), for patterns, on every shard.", |call| subscribe(call, true)),
-    Method::new("unsubscribe", CHANNELS, "array<array-key, bool>", "Leaves some channels, or all.", |call| unsubscribe(call, false)),
-    Method::new("punsubscribe", PATTERNS, "array<array-key, bool>", "Leaves some patterns, or all.", |call| unsubscribe(call, true)),
+    Method::new("subscribe", SUBSCRIBE, "bool", "Calls back for each message, until all is unsubscribed.", |call| subscribe(call, NameKind::Channel)),
+    Method::new("psubscribe", PSUBSCRIBE, "bool", "Like subscribe(), for patterns, on every shard.", |call| subscribe(call, NameKind::Pattern)),
+    Method::new("unsubscribe", CHANNELS, "array<array-key, bool>", "Leaves some channels, or all.", |call| unsubscribe(call, NameKind::Channel)),
+    Method::new("punsubscribe", PATTERNS, "array<array-key, bool>", "Leaves some patterns, or all.", |call| unsubscribe(call, NameKind::Pattern)),
     Method::new("id", ID, "int|false", "Gives a cyclic id from 1 to `$max`, counted on the current shard.", id),
 ];
 
@@ -78,37 +76,17 @@ fn forward(call: &Call<'_>) -> Result<Zval> {
 #[inline(always)]
 fn submit(call: &Call<'_>, handle: &Handle, values: Given<'_>) -> Result<Zval> {
     if handle.mode() != Mode::Atomic {
-        return handle.queue(command_of(call), values).map(|()| call.this());
+        return handle.collect(command_of(call), values).map(|()| call.this());
     }
     run_now(handle, command_of(call), values)
 }
 
 #[inline(never)]
 fn run_now(handle: &Handle, command: &'static Command, values: Given<'_>) -> Result<Zval> {
-    let results = handle.call(command, values)?;
-    match results.judge(handle, 0)? {
-        Judged::Reply(reply) => decode(&decoder(handle), &results, 0, reply),
-        refusal => refused(refusal),
-    }
-}
-
-#[inline(always)]
-fn decoder(handle: &Handle) -> Decoder {
-    Decoder(handle.client.options().format.clone())
-}
-
-#[inline(always)]
-fn decode(decoder: &Decoder, results: &Results, index: usize, reply: Reply<'_>) -> Result<Zval> {
-    let request = &results.encoded.requests[index];
-    decoder.value(request.shape, reply, Reply(&results.encoded.bytes[request.wire.clone()]))
-}
-
-#[cold]
-fn refused(judged: Judged<'_>) -> Result<Zval> {
-    if let Judged::False { notice: Some(notice) } = judged {
-        engine::notice(&notice)?;
-    }
-    Ok(engine::boolean(false))
+    let mut batch = Batch::default();
+    handle.encode(&mut batch, command, values)?;
+    let answers = handle.execute(&mut batch)?;
+    Results::new(handle, &batch, &answers).of_call()
 }
 
 fn begin(call: &Call<'_>, mode: Mode) -> Result<Zval> {
@@ -129,85 +107,9 @@ fn exec(call: &Call<'_>) -> Result<Zval> {
     if mode == Mode::Atomic {
         return Ok(engine::boolean(false));
     }
-    let Some(results) = handle.exec()? else { return Ok(call.this()) };
-    let mut gathering = Gathering {
-        handle,
-        results: &results,
-        decoder: decoder(handle),
-        failures: Vec::new(),
-        objects: HashMap::new(),
-    };
-    let gathered = match &results.transactions[..] {
-        [only] if mode == Mode::Multi => gathering.transaction(only)?,
-        _ => gathering.pipeline()?,
-    };
-    match Error::join(&gathering.failures) {
-        Some(error) => Err(exceptions::throw(&error, Some(gathered).filter(Zval::is_array))),
-        None => Ok(gathered),
-    }
-}
-
-/// Turns a batch's results into one array, with an exception in the place of each command that failed.
-struct Gathering<'a> {
-    handle: &'a Handle,
-    results: &'a Results,
-    decoder: Decoder,
-    failures: Vec<Error>,
-    /// By message, so that a million commands on one dead shard share one object.
-    objects: HashMap<String, Zval>,
-}
-
-impl Gathering<'_> {
-    fn pipeline(&mut self) -> Result<Zval> {
-        let results = self.results;
-        let nested: usize = results.transactions.iter().map(|transaction| transaction.requests.len()).sum();
-        let (mut transactions, mut next) = (results.transactions.iter().peekable(), 0);
-        engine::list(results.encoded.requests.len() - nested + results.transactions.len(), || {
-            let Some(transaction) = transactions.next_if(|transaction| transaction.requests.start == next) else {
-                next += 1;
-                return self.request(next - 1);
-            };
-            next = transaction.requests.end;
-            self.transaction(transaction)
-        })
-    }
-
-    fn transaction(&mut self, transaction: &crate::handle::Transaction) -> Result<Zval> {
-        let mut requests = transaction.requests.clone();
-        match self.results.judge_transaction(self.handle, transaction) {
-            Ok(None) => engine::list(requests.len(), || self.request(requests.next().unwrap_or_default())),
-            Ok(Some(_)) => Ok(engine::boolean(false)),
-            Err(error) => self.failure(error),
-        }
-    }
-
-    #[inline(always)]
-    fn request(&mut self, index: usize) -> Result<Zval> {
-        let value = match self.results.judge(self.handle, index) {
-            Ok(Judged::Reply(reply)) => decode(&self.decoder, self.results, index, reply),
-            other => other.and_then(refused),
-        };
-        match value {
-            Ok(value) => Ok(value),
-            Err(error) => self.failure(error),
-        }
-    }
-
-    #[cold]
-    fn failure(&mut self, error: Error) -> Result<Zval> {
-        // An error handler or a `__wakeup` that throws must not cost the other commands their results.
-        if let Some(thrown) = engine::catch() {
-            self.failures.push(Error::refused("userland code threw while a result was read; see getResults()"));
-            return Ok(thrown);
-        }
-        if let Some(object) = self.objects.get(error.message()) {
-            return Ok(object.shallow_clone());
-        }
-        let object = exceptions::to_object(&error)?;
-        self.objects.insert(error.message().to_owned(), object.shallow_clone());
-        self.failures.push(error);
-        Ok(object)
-    }
+    let Some(mut batch) = handle.end()? else { return Ok(call.this()) };
+    let answers = handle.execute(&mut batch)?;
+    Results::new(handle, &batch, &answers).of_exec(mode)
 }
 
 fn watch(call: &Call<'_>) -> Result<Zval> {
@@ -233,18 +135,21 @@ fn scan(call: &Call<'_>) -> Result<Zval> {
             }
         },
     };
-    let (next, results) = handle.scan(command, &mut values, at, cursor)?;
+    let mut batch = Batch::default();
+    let (next, page) = handle.scan(&mut batch, command, &mut values, at, cursor)?;
     let next = i64::try_from(next).map_or_else(|_| engine::string(next.to_string().as_bytes()), engine::int);
     engine::assign(&call.arguments()[at], next)?;
-    match results.judge(handle, 0)? {
-        Judged::Reply(reply) => decode(&decoder(handle), &results, 0, reply.fields::<2>()[1]),
-        refusal => refused(refusal),
-    }
+    Results::new(handle, &batch, &page).of_scan()
 }
 
 fn id(call: &Call<'_>) -> Result<Zval> {
     let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
-    object.handle.id(values[0].bytes(), values[1].int().unwrap_or(0))?.map_or_else(refused, |id| Ok(engine::int(id)))
+    let (handle, name) = (&object.handle, values[0].bytes());
+    let subject = || Some(format!("INCR {}", quoted(&handle.id_counter(name))));
+    handle
+        .id(name, values[1].int().unwrap_or(0))
+        .map(engine::int)
+        .or_else(|error| super::results::false_for(handle, &error, subject()))
 }
 
 struct Callback<'a>(&'a Call<'a>);
@@ -267,15 +172,12 @@ fn names(call: &Call<'_>) -> Result<Vec<Vec<u8>>> {
     Ok(plain(call)?[0].items().map(|name| name.bytes().to_vec()).collect())
 }
 
-fn subscribe(call: &Call<'_>, by_pattern: bool) -> Result<Zval> {
-    call.state::<ClientObject>()?
-        .handle
-        .subscribe(&names(call)?, by_pattern, &Callback(call))
-        .map(|()| engine::boolean(true))
+fn subscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
+    call.state::<ClientObject>()?.handle.subscribe(&names(call)?, kind, &Callback(call)).map(|()| engine::boolean(true))
 }
 
-fn unsubscribe(call: &Call<'_>, by_pattern: bool) -> Result<Zval> {
-    let left = call.state::<ClientObject>()?.handle.unsubscribe(&names(call)?, by_pattern);
+fn unsubscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
+    let left = call.state::<ClientObject>()?.handle.unsubscribe(&names(call)?, kind);
     let mut map = Map::with_capacity(left.len());
     left.iter().for_each(|(name, was_subscribed)| map.insert(name, engine::boolean(*was_subscribed)));
     Ok(map.finish())

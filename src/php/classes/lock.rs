@@ -1,9 +1,11 @@
 //! `RedLock`.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::prelude::*;
 use super::shard::ADDRESSES;
+use crate::config::LockOptions;
 use crate::recipes::lock::{Lock, Locker};
 
 pub static RED_LOCK: Class =
@@ -23,8 +25,9 @@ const CONSTRUCT: &[Param] = &[
     int("retryDelay").or("200").secret(),
     int("retryCount").or("3"),
     array("options").or("[]").secret().documented(
-        "array{timeout?: float|string, fencing?: bool|string, auth?: string|array{string, string}|null, \
-         tls?: array<string, string|bool>, persistent?: bool|string}",
+        "array{timeout?: float|string, fencing?: bool|string, prefix?: string, \
+         auth?: string|array{string, string}|null, \
+         tls?: array<string, mixed>, persistent?: bool|string}",
     ),
 ];
 const TTL: Param = float("ttl").typed("int|float");
@@ -43,12 +46,28 @@ const METHODS: &[Method] = &[
 
 fn construct(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
-    call.set_state(Rc::new(Locker::new(&values[0], &values[1], &values[2], &values[3], engine::run_interrupts)?));
+    let options = LockOptions::parse(&values[0], &values[1], &values[2], &values[3])?;
+    call.set_state(Rc::new(Locker::new(options, engine::run_interrupts)?));
     Ok(engine::null())
 }
 
+fn lock_from_value(lock: &Value<'_>) -> Result<Lock> {
+    let field = |name: &str| {
+        let field = lock.get(name).and_then(|field| field.binary().ok());
+        field.ok_or_else(|| Error::value(format!("the lock has no {name}: pass the array that lock() returned")))
+    };
+    let fence = lock.get("fence").and_then(Value::int);
+    Ok(Lock { resource: field("resource")?, token: field("token")?, validity: Duration::ZERO, fence })
+}
+
+fn lock_to_value(lock: &Lock) -> Value<'_> {
+    let validity = Value::Float(lock.validity.as_secs_f64() * 1000.0);
+    let fields = [("validity", validity), ("resource", lock.resource[..].into()), ("token", lock.token[..].into())];
+    Value::map(fields.into_iter().chain(lock.fence.map(|fence| ("fence", Value::Int(fence)))))
+}
+
 fn lock_or_false(lock: Option<Lock>) -> Zval {
-    lock.map_or(engine::boolean(false), |lock| to_zval(&lock.to_value()))
+    lock.map_or(engine::boolean(false), |lock| to_zval(&lock_to_value(&lock)))
 }
 
 fn lock(call: &Call<'_>) -> Result<Zval> {
@@ -58,18 +77,18 @@ fn lock(call: &Call<'_>) -> Result<Zval> {
 
 fn extend(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
-    call.state::<Locker>()?.extend(Lock::from_value(&values[0])?, &values[1]).map(lock_or_false)
+    call.state::<Locker>()?.extend(lock_from_value(&values[0])?, &values[1]).map(lock_or_false)
 }
 
 fn unlock(call: &Call<'_>) -> Result<Zval> {
-    let lock = Lock::from_value(&plain(call)?[0])?;
+    let lock = lock_from_value(&plain(call)?[0])?;
     Ok(engine::boolean(call.state::<Locker>()?.unlock(&lock)))
 }
 
 fn synchronized(call: &Call<'_>) -> Result<Zval> {
     let (values, locker) = (plain(call)?, call.state::<Locker>()?);
     locker.synchronized(values[0].bytes(), &values[1], |lock| {
-        engine::call(&call.arguments()[2], &mut [to_zval(&lock.to_value())])
+        engine::call(&call.arguments()[2], &mut [to_zval(&lock_to_value(lock))])
     })
 }
 

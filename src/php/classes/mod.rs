@@ -3,8 +3,10 @@
 mod commands;
 mod keys;
 mod lock;
+mod moves;
 mod options;
 mod queue;
+mod results;
 mod shard;
 
 use std::cell::RefCell;
@@ -12,8 +14,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::engine::{self, Class, Method};
-use crate::exec::Client;
-use crate::handle::{Binding, Handle};
+use crate::exec::{Binding, Client};
+use crate::handle::Handle;
 
 pub static CLASSES: [&Class; 6] =
     [&shard::SHARD, &shard::NODE, &keys::KEY_ITERATOR, &lock::RED_LOCK, &queue::QUEUE, &queue::JOB];

@@ -143,7 +143,7 @@ fn close(call: &Call<'_>) -> Result<Zval> {
 
 fn prefix(call: &Call<'_>) -> Result<Zval> {
     let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
-    Ok(engine::string(&object.handle.client.name_key(values[0].bytes()).full))
+    Ok(engine::string(&object.handle.client.prefixed(values[0].bytes()).full))
 }
 
 fn serialize(call: &Call<'_>) -> Result<Zval> {

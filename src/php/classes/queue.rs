@@ -8,7 +8,7 @@ use super::prelude::*;
 use crate::config::{QueueOptions, WorkLimits};
 use crate::php::engine::Property;
 use crate::php::exceptions;
-use crate::recipes::queue::{Claim, Job, Queue, Worker};
+use crate::recipes::queue::{Claim, DeadJob, Job, Queue, Stats, Worker};
 
 pub static QUEUE: Class = Class::new(
     "RedisShard\\Queue",
@@ -69,7 +69,7 @@ const QUEUE_METHODS: &[Method] = &[
     Method::new("reserve", RESERVE, "\\RedisShard\\Job|null", "Claims a job, waiting up to `$timeout` seconds: 0 does not wait, INF waits for ever.", reserve),
     Method::new("work", WORK, "int", "Hands jobs to the handler until it is stopped, and counts them.", work),
     Method::new("stop", &[], "void", "Ends work() after the current job.", stop),
-    Method::new("stats", &[], "array{ready: int, reserved: int, delayed: int, dead: int}", "Counts the jobs in each state.", |call| Ok(to_zval(&queue(call)?.stats()?))),
+    Method::new("stats", &[], "array{ready: int, reserved: int, delayed: int, dead: int}", "Counts the jobs in each state.", stats),
     Method::new("dead", DEAD, "list<array{payload: string, attempts: int, error: string, failed_at: float}>", "Lists the failed jobs, oldest first.", dead),
     Method::new("requeueDead", REQUEUE, "int", "Makes the oldest failed jobs, or all, ready again, and counts them.", requeue_dead),
 ];
@@ -136,7 +136,22 @@ fn stop(call: &Call<'_>) -> Result<Zval> {
 fn dead(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
     let (limit, offset) = (count("limit", &values[0], 1)?, count("offset", &values[1], 0)?);
-    Ok(to_zval(&queue(call)?.dead(offset.unwrap_or(0), limit.unwrap_or(100))?))
+    let job = |DeadJob { payload, attempts, error, failed_at }| {
+        let (attempts, failed_at) = (Value::Int(attempts), Value::Float(failed_at as f64 / 1000.0));
+        Value::map([
+            ("payload", payload.into()),
+            ("attempts", attempts),
+            ("error", error.into()),
+            ("failed_at", failed_at),
+        ])
+    };
+    Ok(to_zval(&Value::list(queue(call)?.dead(offset.unwrap_or(0), limit.unwrap_or(100))?.into_iter().map(job))))
+}
+
+fn stats(call: &Call<'_>) -> Result<Zval> {
+    let Stats { ready, reserved, delayed, dead } = queue(call)?.stats()?;
+    let counts = [("ready", ready), ("reserved", reserved), ("delayed", delayed), ("dead", dead)];
+    Ok(to_zval(&Value::map(counts.map(|(name, count)| (name, Value::Int(count))))))
 }
 
 fn requeue_dead(call: &Call<'_>) -> Result<Zval> {

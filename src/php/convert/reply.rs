@@ -1,7 +1,7 @@
 //! Builds PHP values straight from a reply's bytes, in phpredis's shapes.
 
 use super::serializer::unserialize;
-use crate::command::Shape;
+use crate::command::{Arguments, Shape};
 use crate::config::{Format, Serializer};
 use crate::error::Result;
 use crate::php::engine::{self, Map, Zval};
@@ -21,20 +21,29 @@ enum Leaf {
 pub struct Decoder(pub Format);
 
 impl Decoder {
-    /// `command` is the request that `reply` answers.
+    /// `arguments` are those of the request that `reply` answers.
     #[inline(always)]
-    pub fn value(&self, shape: Shape, reply: Reply<'_>, command: Reply<'_>) -> Result<Zval> {
+    pub fn value(&self, shape: Shape, reply: Reply<'_>, arguments: Arguments<'_>) -> Result<Zval> {
         match (shape, reply.item()) {
             (Shape::Stored, Item::Bulk(bytes)) => self.leaf(Leaf::Stored, bytes),
-            (_, item) => self.shaped(shape, item, reply, command),
+            (_, item) => self.shaped(shape, item, reply, arguments),
         }
     }
 
-    fn shaped(&self, shape: Shape, item: Item<'_>, reply: Reply<'_>, command: Reply<'_>) -> Result<Zval> {
+    pub fn int(shape: Shape, number: i64) -> Zval {
+        if shape == Shape::Bool { engine::boolean(number > 0) } else { engine::int(number) }
+    }
+
+    /// A list whose elements came in several replies.
+    pub fn elements<'r>(&self, shape: Shape, elements: impl ExactSizeIterator<Item = Reply<'r>>) -> Result<Zval> {
+        let leaf = if shape == Shape::StoredList { Leaf::Stored } else { Leaf::Text };
+        engine::list(elements, |element| self.tree(&mut element.reader(), leaf))
+    }
+
+    fn shaped(&self, shape: Shape, item: Item<'_>, reply: Reply<'_>, arguments: Arguments<'_>) -> Result<Zval> {
         Ok(match (shape, item) {
             (Shape::Bool, Item::Status(_)) => engine::boolean(true),
-            (Shape::Bool, Item::Int(number)) => engine::boolean(number > 0),
-            (_, Item::Int(number)) => engine::int(number),
+            (_, Item::Int(number)) => Self::int(shape, number),
             (Shape::Stored | Shape::Text | Shape::Bool | Shape::Int | Shape::Float, Item::NilArray) => {
                 engine::boolean(false)
             }
@@ -45,15 +54,19 @@ impl Decoder {
             }
             (Shape::Info, Item::Bulk(text)) => info(text),
             (Shape::ClientInfo, Item::Bulk(line)) => client(line),
-            (Shape::ClientList, Item::Bulk(text)) => engine::list_of(lines(text).map(client).collect::<Vec<_>>()),
+            (Shape::ClientList, Item::Bulk(text)) => {
+                let mut clients = Map::with_capacity(0);
+                lines(text).for_each(|line| clients.push(client(line)));
+                clients.finish()
+            }
             (Shape::Stored | Shape::StoredList, _) => self.tree(&mut reply.reader(), Leaf::Stored)?,
             (Shape::Float | Shape::Floats, _) => self.tree(&mut reply.reader(), Leaf::Float)?,
-            (_, Item::Array(_)) => self.array(shape, reply, command)?,
+            (_, Item::Array(_)) => self.array(shape, reply, arguments)?,
             _ => self.plain(reply)?,
         })
     }
 
-    fn array(&self, shape: Shape, reply: Reply<'_>, command: Reply<'_>) -> Result<Zval> {
+    fn array(&self, shape: Shape, reply: Reply<'_>, arguments: Arguments<'_>) -> Result<Zval> {
         let [first, second, third] = if matches!(shape, Shape::AutoClaim | Shape::ListPop | Shape::ScorePop) {
             reply.fields()
         } else {
@@ -63,10 +76,9 @@ impl Decoder {
             Shape::Pairs => self.pairs(reply, Leaf::Text, Leaf::Text),
             Shape::Hash => self.pairs(reply, Leaf::Text, Leaf::Stored),
             Shape::Scores => self.pairs(reply, Leaf::Stored, Leaf::Float),
-            Shape::Fields => map(command.strings().skip(2).zip(reply.elements()), |value| {
+            Shape::Fields => map(arguments.iter().skip(1).zip(reply.elements()), |value| {
                 self.tree(&mut value.reader(), Leaf::Stored)
             }),
-            Shape::InfoByShard => map(alternating(reply), |text| Ok(text.bytes().map_or(engine::boolean(false), info))),
             // Flags come as statuses.
             Shape::Records => Self(Format { literal_status: true, ..Format::default() }).records(reply),
             Shape::StreamInfo => self.stream_info(reply),
@@ -85,7 +97,7 @@ impl Decoder {
                 Ok(engine::list_of([self.plain(first)?, scores.finish()]))
             }
             Shape::Places => map(reply.elements().map(|place| (named(place).0, place)), |place| {
-                each(place.elements().skip(1), |detail| self.tree(&mut detail.reader(), Leaf::Float))
+                engine::list(place.elements().skip(1), |detail| self.tree(&mut detail.reader(), Leaf::Float))
             }),
             _ => self.plain(reply),
         }
@@ -114,7 +126,7 @@ impl Decoder {
 
     fn branch(&self, item: Item<'_>, reader: &mut Reader<'_>, leaf: Leaf) -> Result<Zval> {
         Ok(match item {
-            Item::Array(count) => engine::list(count, || self.tree(reader, leaf))?,
+            Item::Array(count) => engine::list(0..count, |_| self.tree(reader, leaf))?,
             Item::Int(number) => engine::int(number),
             Item::Status(bytes) if self.0.literal_status => engine::string(bytes),
             Item::Status(_) => engine::boolean(true),
@@ -151,7 +163,7 @@ impl Decoder {
     fn records(&self, reply: Reply<'_>) -> Result<Zval> {
         let holds_arrays = |reply: Reply<'_>| matches!(reply.fields::<1>()[0].item(), Item::Array(_));
         if holds_arrays(reply) {
-            return each(reply.elements(), |record| self.records(record));
+            return engine::list(reply.elements(), |record| self.records(record));
         }
         map(alternating(reply), |value| if holds_arrays(value) { self.records(value) } else { self.plain(value) })
     }
@@ -194,15 +206,7 @@ fn named(pair: Reply<'_>) -> (&[u8], Reply<'_>) {
 }
 
 fn alternating(reply: Reply<'_>) -> impl Iterator<Item = (&[u8], Reply<'_>)> {
-    let mut elements = reply.elements();
-    std::iter::from_fn(move || Some((elements.next()?.bytes().unwrap_or_default(), elements.next()?)))
-}
-
-fn each<'a>(
-    mut replies: impl ExactSizeIterator<Item = Reply<'a>>,
-    value: impl Fn(Reply<'a>) -> Result<Zval>,
-) -> Result<Zval> {
-    engine::list(replies.len(), || value(replies.next().unwrap_or_default()))
+    reply.pairs().map(|(name, value)| (name.bytes().unwrap_or_default(), value))
 }
 
 fn map<'k, T>(entries: impl Iterator<Item = (&'k [u8], T)>, value: impl Fn(T) -> Result<Zval>) -> Result<Zval> {

@@ -139,7 +139,7 @@ pub fn log_error(message: &str) {
     unsafe { api::php_log_err_with_severity(c_string(message).as_ptr(), LOG_NOTICE) }
 }
 
-pub fn interrupt_pending() -> bool {
+fn interrupt_pending() -> bool {
     // SAFETY: the flag is one byte in every PHP version. A signal handler sets it, hence the volatile read.
     unsafe { (&raw const executor_globals.vm_interrupt).cast::<bool>().read_volatile() }
 }

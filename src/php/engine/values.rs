@@ -48,14 +48,15 @@ pub fn bytes_of(value: &Zval) -> Option<&[u8]> {
     value.zend_str().map(|text| text.as_bytes())
 }
 
-/// An array of `count` items, each made by `item`.
+/// An array of what `make` gives for each of `sources`.
 #[inline(always)]
-pub fn list(count: usize, mut item: impl FnMut() -> Result<Zval>) -> Result<Zval> {
+pub fn list<T>(sources: impl ExactSizeIterator<Item = T>, mut make: impl FnMut(T) -> Result<Zval>) -> Result<Zval> {
+    let count = sources.len();
     let (array, table) = new_array(count);
     // SAFETY: the table is new, and nothing else refers to it.
     unsafe { api::zend_hash_real_init_packed(table) };
-    for index in 0..count as u32 {
-        let item = ManuallyDrop::new(item()?);
+    for (index, source) in (0..count as u32).zip(sources) {
+        let item = ManuallyDrop::new(make(source)?);
         #[cfg(php82)]
         // SAFETY: the table has room for `count` items, and takes over the item's reference.
         unsafe {
@@ -73,8 +74,7 @@ pub fn list(count: usize, mut item: impl FnMut() -> Result<Zval>) -> Result<Zval
 }
 
 pub fn list_of(items: impl IntoIterator<Item = Zval, IntoIter: ExactSizeIterator>) -> Zval {
-    let mut items = items.into_iter();
-    list(items.len(), || Ok(items.next().unwrap_or_default())).unwrap_or_default()
+    list(items.into_iter(), Ok).unwrap_or_default()
 }
 
 #[inline(always)]

@@ -4,25 +4,28 @@ mod worker;
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 use std::time::{Duration, Instant};
 
 pub use worker::Worker;
 
+use crate::command::{Batch, Script};
 use crate::config::QueueOptions;
-use crate::error::{Error, Result};
-use crate::exec::{Calls, Client, NamedKey, Script};
-use crate::recipes::reshard::{self, Relocation};
-use crate::resp::Reply;
-use crate::routing::{Place, QUEUE_KEYS};
+use crate::error::{Error, Result, quoted};
+use crate::exec::{Answers, Client, KeyGroup, SendOptions};
+use crate::resp::{ErrorCode, Reply};
+use crate::routing::{OWN_KEYS, Place};
 use crate::runtime;
+use crate::system::signals::{HeldSignals, pause};
 use crate::system::{backoff, unique_token, unix_time};
 use crate::value::Value;
 
+/// After it come the name of one of a queue's parts, a colon and the key of the ready list.
+const QUEUE_KEYS: &[u8] = b"queue:";
 /// In the order of `KEYS`, after the ready list. A waiting worker moves a job to the inbox, where any worker
 /// finds it, so a job that is handed to a dead link is not lost.
 const PARTS: [&[u8]; 5] = [b"inbox", b"claims", b"delayed", b"jobs", b"dead"];
-/// A proxy passes no blocking command, so there a worker asks this often.
+/// How often a worker asks where it cannot block: behind a proxy, or on a full server.
 const POLL: Duration = Duration::from_millis(100);
 const LONGEST_ERROR: usize = 4096;
 const REQUEUE_BATCH: i64 = 100;
@@ -57,10 +60,42 @@ enum Found {
     Nothing(Option<Duration>),
 }
 
+pub struct Stats {
+    pub ready: i64,
+    pub reserved: i64,
+    pub delayed: i64,
+    pub dead: i64,
+}
+
+pub struct DeadJob {
+    pub payload: Vec<u8>,
+    pub attempts: i64,
+    pub error: Vec<u8>,
+    /// Unix milliseconds.
+    pub failed_at: i64,
+}
+
+/// The ready list, then the parts.
+pub fn keys_of(client: &Client, name: &[u8]) -> KeyGroup {
+    let ready = client.prefixed(name);
+    let place = client.topology.place(ready.key());
+    let parts = PARTS.map(|part| client.topology.own_key(place, &[QUEUE_KEYS, part, b":", &ready.full]));
+    KeyGroup { first: ready, others: parts.into() }
+}
+
+/// Matches the parts of every queue, outside a Cluster.
+pub fn own_keys_pattern() -> Vec<u8> {
+    [OWN_KEYS.as_bytes(), QUEUE_KEYS, b"*"].concat()
+}
+
+/// The ready list of the queue that `key` is a part of, outside a Cluster.
+pub fn ready_key_of(key: &[u8]) -> Option<&[u8]> {
+    key.strip_prefix(OWN_KEYS.as_bytes())?.strip_prefix(QUEUE_KEYS)?.splitn(2, |&byte| byte == b':').nth(1)
+}
+
 pub struct Queue {
     client: Rc<Client>,
-    ready: NamedKey,
-    parts: [Vec<u8>; 5],
+    keys: KeyGroup,
     place: Place,
     options: QueueOptions,
     pub is_stopping: Cell<bool>,
@@ -68,85 +103,87 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(client: Rc<Client>, name: &[u8], options: QueueOptions) -> Self {
-        let ready = client.name_key(name);
-        let place = client.topology.place(ready.key());
-        Self {
-            parts: PARTS.map(|part| client.topology.own_key(place, &[QUEUE_KEYS, part, b":", &ready.full])),
-            client,
-            ready,
-            place,
-            options,
-            is_stopping: Cell::new(false),
-        }
+        let keys = keys_of(&client, name);
+        Self { place: client.topology.place(keys.first.key()), client, keys, options, is_stopping: Cell::new(false) }
     }
 
-    fn keys(&self) -> [&[u8]; 6] {
-        let [inbox, claims, delayed, jobs, dead] = &self.parts;
-        [&self.ready.full, inbox, claims, delayed, jobs, dead]
+    fn send(&self, mut batch: Batch) -> Result<Answers> {
+        let options = SendOptions { group: Some(&self.keys), ..SendOptions::until(self.client.deadline()) };
+        self.client.execute(&mut batch, options)
     }
 
-    fn bring_keys(&self) -> Result<()> {
-        let Some(from) = self.client.topology.shards().and_then(|shards| shards.previous_place(self.ready.key()))
-        else {
-            return Ok(());
-        };
-        let relocations = self.keys().map(|key| Relocation { key: key.to_vec(), from, to: self.place });
-        reshard::bring(&self.client, relocations.into(), self.client.deadline())
-    }
-
-    fn run(&self, script: &'static Script, arguments: &[&[u8]]) -> Result<Vec<u8>> {
-        self.bring_keys()?;
-        let clock = micros(unix_time());
-        self.client.script(self.place, script, &self.keys(), &[&[&clock[..]], arguments].concat())
+    fn run(&self, script: &'static Script, arguments: &[&[u8]]) -> Result<Answers> {
+        let (keys, clock): (Vec<&[u8]>, _) = (self.keys.names().collect(), micros(unix_time()));
+        self.send(Batch::of_script(self.place, script, &keys, &[&[&clock[..]], arguments].concat()))
     }
 
     pub fn push(&self, payload: &[u8], delay: Duration) -> Result<()> {
-        if !delay.is_zero() {
-            return self.run(&DELAY, &[unique_token()?.as_bytes(), &micros(delay), payload]).map(drop);
-        }
-        self.bring_keys()?;
-        let words = [b"LPUSH", &self.ready.full[..], payload];
-        Calls::default().write(self.place, &words).run_one(&self.client, self.client.deadline()).map(drop)
+        let answers = match delay {
+            Duration::ZERO => self.send(Batch::of(self.place, &[b"LPUSH", &self.keys.first.full, payload])),
+            _ => self.run(&DELAY, &[unique_token()?.as_bytes(), &micros(delay), payload]),
+        };
+        answers?.reply(0).map(drop)
     }
 
     /// Takes the oldest job that is due, after acknowledging `done` in the same round trip.
     fn claim(&self, done: Option<&Claim>) -> Result<Found> {
         let (token, most) = (unique_token()?, self.options.max_attempts.to_string());
         let done = done.map_or("", |claim| &claim.token).as_bytes();
-        let reply =
+        let answers =
             self.run(&CLAIM, &[token.as_bytes(), &micros(self.options.visibility_timeout), most.as_bytes(), done])?;
-        let [attempts, payload] = Reply(&reply).fields();
+        let [due, orphans, attempts, payload] = answers.reply(0)?.fields();
+        if orphans.int() > Some(0) {
+            self.warn_of_orphans();
+        }
         Ok(match (attempts.int(), payload.bytes()) {
             (Some(attempts), Some(payload)) => {
                 Found::Job(Job { claim: Claim { token, attempts }, payload: payload.to_vec() })
             }
-            _ => Found::Nothing(Reply(&reply).int().and_then(|due| due.try_into().ok()).map(Duration::from_micros)),
+            _ => Found::Nothing(due.int().and_then(|due| due.try_into().ok()).map(Duration::from_micros)),
         })
     }
 
-    /// Waits at most one heartbeat for a push. True if a signal came.
-    fn wait(&self, limits: [Option<Duration>; 2]) -> Result<bool> {
+    fn warn_of_orphans(&self) {
+        static ONCE: Once = Once::new();
+        runtime::warn_once(&ONCE, || {
+            let [ready, jobs] = [&self.keys.first.full, &self.keys.others[3]].map(|key| quoted(key));
+            format!(
+                "the queue {ready} has jobs with no record in {jobs}; they stay delayed until that hash is restored"
+            )
+        });
+    }
+
+    /// Waits at most one heartbeat for a push.
+    fn wait(&self, limits: [Option<Duration>; 2]) -> Result<()> {
         let slice = limits.into_iter().flatten().fold(self.client.longest_slice(), Duration::min);
-        if slice.is_zero() || self.client.options().proxy {
-            return Ok(crate::system::pause(slice.min(POLL)));
+        if !slice.is_zero() && !self.client.options().proxy {
+            let (ready, inbox, seconds) =
+                (&self.keys.first.full, &self.keys.others[0], slice.as_secs_f64().to_string());
+            let words: [&[u8]; 6] = [b"BLMOVE", ready, inbox, b"RIGHT", b"LEFT", seconds.as_bytes()];
+            match self.client.send(Batch::of(self.place, &words), self.client.deadline()).reply(0) {
+                Err(error) if error.code() == Some(ErrorCode::OutOfMemory) => {}
+                moved => return moved.map(drop),
+            }
         }
-        let words = [b"BLMOVE", self.keys()[0], self.keys()[1], b"RIGHT", b"LEFT", &crate::exec::block_seconds(slice)];
-        let replies = self.client.block(self.place, &words, false, slice);
-        self.client.checked(self.place, replies.get(0))?;
-        Ok(replies.signalled)
+        pause(slice.min(POLL));
+        Ok(())
     }
 
     /// A handled signal ends the wait.
     pub fn reserve(&self, timeout: Duration) -> Result<Option<Job>> {
-        let ends = Instant::now() + timeout;
+        let (ends, signals) = (Instant::now() + timeout, (!timeout.is_zero()).then(HeldSignals::hold));
+        let is_interrupted = || signals.as_ref().is_some_and(HeldSignals::has_one_arrived);
         loop {
             let due = match self.claim(None)? {
                 Found::Job(job) => return Ok(Some(job)),
-                Found::Nothing(Some(Duration::ZERO)) => continue,
                 Found::Nothing(due) => due,
             };
             let left = ends.saturating_duration_since(Instant::now());
-            if left.is_zero() || runtime::interrupt_pending() || self.wait([due, Some(left)])? {
+            if left.is_zero() || is_interrupted() {
+                return Ok(None);
+            }
+            self.wait([due, Some(left)])?;
+            if is_interrupted() {
                 return Ok(None);
             }
         }
@@ -155,8 +192,8 @@ impl Queue {
     /// False if the claim has ended or gone to another worker.
     fn settle(&self, claim: &Claim, action: &str, time: Duration, why: &[u8]) -> Result<bool> {
         let why = &why[..why.len().min(LONGEST_ERROR)];
-        let reply = self.run(&SETTLE, &[claim.token.as_bytes(), action.as_bytes(), &micros(time), why])?;
-        Ok(Reply(&reply).int() == Some(1))
+        let answers = self.run(&SETTLE, &[claim.token.as_bytes(), action.as_bytes(), &micros(time), why])?;
+        Ok(answers.reply(0)?.int() == Some(1))
     }
 
     pub fn ack(&self, claim: &Claim) -> Result<bool> {
@@ -185,29 +222,30 @@ impl Queue {
         )
     }
 
-    pub fn stats(&self) -> Result<Value<'static>> {
-        let reply = self.run(&STATS, &[])?;
-        let counts = Reply(&reply).elements().map(|count| Value::Int(count.int().unwrap_or(0)));
-        Ok(Value::Array(["ready", "reserved", "delayed", "dead"].map(Value::from).into_iter().zip(counts).collect()))
+    pub fn stats(&self) -> Result<Stats> {
+        let [ready, reserved, delayed, dead] =
+            self.run(&STATS, &[])?.reply(0)?.fields().map(|count: Reply<'_>| count.int().unwrap_or(0));
+        Ok(Stats { ready, reserved, delayed, dead })
     }
 
     /// The oldest first.
-    pub fn dead(&self, offset: i64, limit: i64) -> Result<Value<'static>> {
+    pub fn dead(&self, offset: i64, limit: i64) -> Result<Vec<DeadJob>> {
         let [first, last] = [-offset.saturating_add(limit), -offset - 1].map(|index| index.to_string());
-        let reply = self.run(&DEAD, &[first.as_bytes(), last.as_bytes()])?;
-        let jobs: Option<Vec<_>> = Reply(&reply).strings().map(parse_dead).collect();
-        let jobs = jobs.ok_or_else(|| Error::refused("the dead-letter list holds something that is not a job"))?;
-        Ok(Value::list(jobs.into_iter().rev()))
+        let jobs: Option<Vec<_>> =
+            self.run(&DEAD, &[first.as_bytes(), last.as_bytes()])?.reply(0)?.strings().map(parse_dead).collect();
+        let mut jobs = jobs.ok_or_else(|| Error::refused("the dead-letter list holds something that is not a job"))?;
+        jobs.reverse();
+        Ok(jobs)
     }
 
     /// Requeued jobs start again at their first attempt.
     pub fn requeue_dead(&self, limit: Option<i64>) -> Result<i64> {
         // Jobs that die again meanwhile must not keep this going.
-        let dead = self.stats()?.get("dead").and_then(Value::int).unwrap_or(0);
+        let dead = self.stats()?.dead;
         let (wanted, mut requeued) = (limit.map_or(dead, |limit| limit.min(dead)), 0);
         while requeued < wanted {
-            let reply = self.run(&REQUEUE, &[REQUEUE_BATCH.min(wanted - requeued).to_string().as_bytes()])?;
-            match Reply(&reply).int() {
+            let answers = self.run(&REQUEUE, &[REQUEUE_BATCH.min(wanted - requeued).to_string().as_bytes()])?;
+            match answers.reply(0)?.int() {
                 Some(count @ 1..) => requeued = requeued.saturating_add(count),
                 _ => break,
             }
@@ -220,15 +258,10 @@ fn micros(span: Duration) -> Vec<u8> {
     span.as_micros().to_string().into_bytes()
 }
 
-fn parse_dead(record: &[u8]) -> Option<Value<'static>> {
+fn parse_dead(record: &[u8]) -> Option<DeadJob> {
     let mut fields = record.splitn(4, |&byte| byte == b':');
     let mut number = || Value::from(fields.next()?).int();
     let (attempts, failed_at, length) = (number()?, number()?, number()?);
     let (error, payload) = fields.next()?.split_at_checked(length.try_into().ok()?)?;
-    Some(Value::Array(vec![
-        ("payload".into(), payload.to_vec().into()),
-        ("attempts".into(), Value::Int(attempts)),
-        ("error".into(), error.to_vec().into()),
-        ("failed_at".into(), Value::Float(failed_at as f64 / 1000.0)),
-    ]))
+    Some(DeadJob { payload: payload.to_vec(), attempts, error: error.to_vec(), failed_at })
 }

@@ -1,4 +1,5 @@
 -- ARGV: clock, the most jobs to requeue.
+go_on_when_full()
 for count = 0, ARGV[2] - 1 do
   local record = redis.call('LINDEX', KEYS[6], -1)
   if not record then

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::{Claim, Found, Job, Queue};
 use crate::config::WorkLimits;
 use crate::error::{Error, Result};
-use crate::system::{backoff, jittered, pause};
+use crate::system::signals::pause;
+use crate::system::{backoff, jittered};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -89,7 +90,7 @@ impl Queue {
         *owed = None;
         match found {
             Found::Job(job) => Ok(Some(job)),
-            Found::Nothing(due) => self.wait([due, left]).map(|_| None),
+            Found::Nothing(due) => self.wait([due, left]).map(|()| None),
         }
     }
 

@@ -184,7 +184,7 @@ final class Node
     }
 
     /**
-     * Sends any other name as that Redis command, placed by its first argument.
+     * Sends any other name as that Redis command, placed by its keys.
      *
      * @param list<scalar> $arguments
      * @return mixed

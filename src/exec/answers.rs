@@ -1,0 +1,109 @@
+//! What came of a batch. Replies stay in the buffers that they were read into.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::buffer::Buffer;
+use crate::config::Server;
+use crate::error::{Error, ErrorKind, Result};
+use crate::resp::Reply;
+use crate::routing::Place;
+
+/// Where a reply, or an element of one, starts.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub(super) source: u32,
+    pub(super) start: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Outcome {
+    /// Not answered yet. It stays so only where the caller did not wait for all.
+    #[default]
+    Pending,
+    /// Never an error reply.
+    Reply(Span),
+    /// The error says whether the command may have run.
+    Failed(Error),
+    /// The command had nothing to work on, and was not sent.
+    Skipped,
+    Int(i64),
+    /// Elements of several replies, as one list.
+    List(Box<[Span]>),
+    /// Each shard's reply, by its address.
+    ByShard(Box<[(String, Span)]>),
+    /// A transaction that ran, with the outcome of each of its requests.
+    Committed(Box<[Outcome]>),
+    /// A transaction that did not run, or is not known to have. With no error, a watched key had changed.
+    Aborted {
+        requests: u32,
+        error: Option<Error>,
+    },
+}
+
+/// The replies that one server gave in one exchange.
+pub struct Source {
+    pub bytes: Buffer,
+    pub server: Arc<Server>,
+    pub connection: Option<u64>,
+    /// The place of the last write that it was given.
+    pub(super) written_place: Option<Place>,
+}
+
+#[derive(Default)]
+pub struct Answers {
+    /// One for each transaction, and one for each request outside a transaction.
+    pub outcomes: SmallVec<[Outcome; 1]>,
+    pub(super) sources: SmallVec<[Source; 1]>,
+    /// The place of the last request that had exactly one key.
+    pub last_place: Option<Place>,
+}
+
+impl Answers {
+    pub(super) fn all_failed(error: &Error, count: usize) -> Self {
+        Self { outcomes: SmallVec::from_elem(Outcome::Failed(error.clone()), count), ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, span: Span) -> Reply<'_> {
+        Reply(&self.source(span).bytes[span.start..])
+    }
+
+    #[inline(always)]
+    pub fn source(&self, span: Span) -> &Source {
+        &self.sources[span.source as usize]
+    }
+
+    /// The outcome of a request that went whole to one place.
+    pub fn reply(&self, index: usize) -> Result<Reply<'_>> {
+        self.outcomes[index].span().map(|span| self.at(span))
+    }
+
+    pub fn replies(&self) -> impl Iterator<Item = Result<Reply<'_>>> {
+        (0..self.outcomes.len()).map(|index| self.reply(index))
+    }
+
+    /// The span of `inner`, which lies in the same buffer as `outer`.
+    pub(super) fn span_of(&self, inner: Reply<'_>, outer: Span) -> Span {
+        Span { start: inner.0.as_ptr().addr() - self.source(outer).bytes.as_ptr().addr(), ..outer }
+    }
+
+    pub(super) fn elements(&self, span: Span) -> impl ExactSizeIterator<Item = Span> {
+        self.at(span).elements().map(move |element| self.span_of(element, span))
+    }
+}
+
+impl Outcome {
+    pub fn span(&self) -> Result<Span> {
+        match self {
+            Self::Reply(span) => Ok(*span),
+            Self::Failed(error) => Err(error.clone()),
+            _ => Err(Error::new(ErrorKind::OutcomeUnknown, "no reply came")),
+        }
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        if let Self::Failed(error) = self { Some(error) } else { None }
+    }
+}

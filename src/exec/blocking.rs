@@ -1,0 +1,116 @@
+//! Blocking commands, asked of the server one short slice at a time. Each empty reply proves the link, so a dead
+//! one is found within a slice and a read timeout.
+
+use std::time::{Duration, Instant};
+
+use super::Client;
+use super::answers::Outcome;
+use super::run::Run;
+use super::sender::{Part, Sender};
+use crate::command::{Access, Batch, Request, Timeout};
+use crate::error::Result;
+use crate::resp::{Reply, encode};
+use crate::routing::Place;
+use crate::system::millis;
+use crate::system::signals::HeldSignals;
+use crate::value::Value;
+
+/// Signals are handled between slices.
+const LONGEST_SLICE: Duration = Duration::from_secs(1);
+/// An idle Redis looks at its blocked clients only ten times a second.
+const LEAST_PATIENCE: Duration = Duration::from_millis(200);
+
+impl Client {
+    pub fn longest_slice(&self) -> Duration {
+        self.options().heartbeat.min(LONGEST_SLICE)
+    }
+}
+
+impl Run<'_> {
+    /// Adds the request's outcome. The time that it waits does not count against the commands after it.
+    pub(super) fn block(&mut self, index: usize, timeout_at: usize, place: Place, signals: &HeldSignals) {
+        let (request, started) = (&self.batch.requests[index], Instant::now());
+        let mut outcome = self.wait(request, timeout_at, place, signals).unwrap_or_else(Outcome::Failed);
+        if request.spec.timeout == Some(Timeout::AckMillis) {
+            outcome = self.vouched(outcome, place);
+        }
+        self.answers.outcomes.push(outcome);
+        self.options.deadline += started.elapsed();
+    }
+
+    /// Gives the first reply that is not empty; or the empty one, when time is up or a signal has come.
+    fn wait(&mut self, request: &Request, timeout_at: usize, place: Place, signals: &HeldSignals) -> Result<Outcome> {
+        let kind = request.spec.timeout.unwrap_or(Timeout::LastSeconds);
+        let mut arguments: Vec<Vec<u8>> = self.batch.arguments(request).iter().map(<[u8]>::to_vec).collect();
+        // A timeout that is no number, or is negative, goes as it is, for the server to refuse.
+        let Ok(timeout) = Value::from(&arguments[timeout_at][..]).seconds().map(|time| time / kind.units_per_second())
+        else {
+            return Ok(self.send_slice(request, &arguments, place, Duration::ZERO));
+        };
+        let ends = (!timeout.is_zero()).then(|| Instant::now() + timeout);
+        let is_stream_read = kind == Timeout::BlockMillis && request.spec.access == Access::Read;
+        if is_stream_read && (timeout.is_zero() || timeout > self.client.longest_slice()) {
+            self.fix_newest_ids(&mut arguments, self.batch.keys(request).count(), place)?;
+        }
+        let sources = self.answers.sources.len();
+        loop {
+            let left = ends.map_or(Duration::MAX, |ends| ends.saturating_duration_since(Instant::now()));
+            let slice = left.min(self.client.longest_slice());
+            arguments[timeout_at] = slice_text(slice, kind).into_bytes();
+            let span = self.send_slice(request, &arguments, place, slice).span()?;
+            let is_empty = match kind {
+                Timeout::AckMillis => lacks_acks(self.answers.at(span), &arguments[..timeout_at]),
+                _ => self.answers.at(span).is_nil(),
+            };
+            let is_over = slice == left || ends.is_some_and(|ends| Instant::now() >= ends);
+            if !is_empty || is_over || signals.has_one_arrived() {
+                return Ok(Outcome::Reply(span));
+            }
+            self.answers.sources.truncate(sources);
+        }
+    }
+
+    fn send_slice(&mut self, request: &Request, arguments: &[Vec<u8>], place: Place, slice: Duration) -> Outcome {
+        let words: Vec<&[u8]> =
+            [self.batch.name(request)].into_iter().chain(arguments.iter().map(Vec::as_slice)).collect();
+        let wire = encode::packed(&words);
+        let lookup =
+            self.client.lookup(Instant::now() + slice + self.client.options().read_timeout.max(LEAST_PATIENCE));
+        self.send_bytes(
+            Sender { lookup, blocks: true, ..self.sender() },
+            &wire,
+            &mut [Part::new(0..wire.len(), place, request.access)],
+        );
+        self.answers.outcomes.pop().unwrap_or_default()
+    }
+
+    /// In XREAD, `$` means "after the newest", which would skip the entries that come between two slices.
+    fn fix_newest_ids(&self, arguments: &mut [Vec<u8>], streams: usize, place: Place) -> Result<()> {
+        let (keys, ids) = arguments.split_at_mut(arguments.len() - streams);
+        let open: Vec<_> = keys[keys.len() - streams..].iter().zip(ids).filter(|(_, id)| **id == b"$").collect();
+        let mut batch = Batch::default();
+        for (key, _) in &open {
+            batch.add(place, &[b"XREVRANGE", key, b"+", b"-", b"COUNT", b"1"]);
+        }
+        for ((_, id), reply) in open.into_iter().zip(self.client.send(batch, self.client.deadline()).replies()) {
+            match reply {
+                Ok(entries) => *id = entries.fields::<1>()[0].fields::<1>()[0].bytes().unwrap_or(b"0-0").to_vec(),
+                // XREAD itself will say what is wrong with the key.
+                Err(error) if error.reply().is_some() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Never 0, which means for ever. Seconds get half a millisecond more, so that no server rounds them down to 0.
+fn slice_text(slice: Duration, kind: Timeout) -> String {
+    let millis = millis(slice).max(1);
+    if kind.units_per_second() == 1 { format!("{}.{:03}5", millis / 1000, millis % 1000) } else { millis.to_string() }
+}
+
+fn lacks_acks(reply: Reply<'_>, wanted: &[Vec<u8>]) -> bool {
+    let counts = reply.int().into_iter().chain(reply.elements().filter_map(Reply::int));
+    counts.zip(wanted).any(|(count, wanted)| Some(count) < Value::from(&wanted[..]).int())
+}

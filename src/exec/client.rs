@@ -1,0 +1,93 @@
+//! A topology, with the options and connections to use it.
+
+use std::cell::{Ref, RefCell};
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::acks::WriteLog;
+use crate::config::{Options, parse_addresses};
+use crate::error::Result;
+use crate::routing::placement::Key;
+use crate::routing::{Cluster, Lookup, Place, Route, Shards, Topology};
+use crate::transport::Owner;
+use crate::value::Value;
+
+/// What a `RedisShard`, its nodes and its queues have in common, also across `reinit()`.
+pub struct Shared {
+    pub owner: Owner,
+    pub options: RefCell<Options>,
+    pub last_error: RefCell<Option<String>>,
+    pub(super) writes: RefCell<WriteLog>,
+}
+
+impl Shared {
+    pub fn new(options: Options) -> Rc<Self> {
+        let (owner, (last_error, writes)) = (Owner::new(options.persistent), Default::default());
+        Rc::new(Self { owner, options: RefCell::new(options), last_error, writes })
+    }
+}
+
+pub struct Client {
+    pub topology: Topology,
+    pub shared: Rc<Shared>,
+}
+
+impl Client {
+    pub fn for_shards(list: &Value<'_>, shared: Rc<Shared>) -> Result<Self> {
+        let options = shared.options.borrow();
+        let addresses = parse_addresses(list, &options.defaults, "shard")?;
+        options.defaults.warn_of_unused_tls(addresses.iter().chain(&options.previous));
+        let shards = Shards::new(addresses, &options)?;
+        drop(options);
+        Ok(Self { topology: Topology::Shards(shards), shared })
+    }
+
+    pub fn for_cluster(seeds: &Value<'_>, shared: Rc<Shared>) -> Result<Self> {
+        let options = shared.options.borrow();
+        let seeds = parse_addresses(seeds, &options.defaults, "seed")?;
+        options.defaults.warn_of_unused_tls(&seeds);
+        let cluster = Cluster::new(&seeds, &options)?;
+        drop(options);
+        Ok(Self { topology: Topology::Cluster(cluster), shared })
+    }
+
+    /// The borrow must end before any PHP code runs.
+    pub fn options(&self) -> Ref<'_, Options> {
+        self.shared.options.borrow()
+    }
+
+    /// The deadline of a call that starts now.
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + self.options().read_timeout
+    }
+
+    pub fn lookup(&self, deadline: Instant) -> Lookup<'_> {
+        Lookup { owner: &self.shared.owner, connect_timeout: self.options().connect_timeout, deadline }
+    }
+
+    pub fn route(&self, place: Place, deadline: Instant) -> Result<Route> {
+        self.topology.router().route(place, self.lookup(deadline))
+    }
+
+    pub fn prefixed(&self, name: &[u8]) -> PrefixedKey {
+        let prefix = &self.options().prefix;
+        PrefixedKey { full: [prefix, name].concat(), prefix_len: prefix.len() }
+    }
+
+    /// A key as the server has it, taken apart as if a method had put the prefix before it.
+    pub fn stored_key<'k>(&self, full: &'k [u8]) -> Key<'k> {
+        let prefix = &self.options().prefix;
+        Key { full, prefix_len: if full.starts_with(prefix) { prefix.len() } else { 0 } }
+    }
+}
+
+pub struct PrefixedKey {
+    pub full: Vec<u8>,
+    prefix_len: usize,
+}
+
+impl PrefixedKey {
+    pub fn key(&self) -> Key<'_> {
+        Key { full: &self.full, prefix_len: self.prefix_len }
+    }
+}

@@ -1,0 +1,87 @@
+//! Which keys are together on one shard, and what to say when they are not. No I/O.
+
+use super::{Binding, Client};
+use crate::command::{Batch, Request};
+use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::routing::Place;
+use crate::routing::placement::{Key, tag_or_key};
+
+/// A key that has been placed.
+pub type Anchor<'k> = (Place, &'k [u8]);
+
+pub struct Colocator<'a> {
+    pub client: &'a Client,
+    pub binding: Option<Binding>,
+}
+
+impl Colocator<'_> {
+    pub fn has_one_database(&self) -> bool {
+        self.client.topology.shards().is_some_and(|shards| shards.distinct_places().len() == 1)
+    }
+
+    /// The one place of a request's keys and of `anchor`. `None` if there are no keys at all.
+    pub fn place_of_request<'k>(
+        &self,
+        batch: &'k Batch,
+        request: &Request,
+        anchor: Option<Anchor<'k>>,
+    ) -> Result<Option<Place>> {
+        self.check_patterns(batch, request)?;
+        let placed = batch.keys(request).map(|key| (self.client.place_of(key, self.binding), key.full));
+        let mut placed = anchor.into_iter().chain(placed);
+        let Some(first) = placed.next() else { return Ok(None) };
+        let topology = &self.client.topology;
+        let is_apart = |(place, key): &Anchor<'_>| {
+            !topology.is_same_database(first.0, *place) || self.backend_of(first.1) != self.backend_of(key)
+        };
+        let Some(other) = placed.find(is_apart) else { return Ok(Some(first.0)) };
+        let [one, other] = [first, other].map(|(place, key)| match topology.shards() {
+            Some(_) => format!("{} (on {})", quoted(key), topology.name(place)),
+            None => format!("{} (slot {place})", quoted(key)),
+        });
+        Err(self.cross_shard(format!("{}: the keys {one} and {other} do not share a shard", batch.label(request))))
+    }
+
+    /// Groups keys that can be sent in one command. Gives each group's place, and its keys' positions.
+    pub fn split<'k>(&self, keys: impl Iterator<Item = Key<'k>>) -> Vec<(Place, Vec<u32>)> {
+        let group_of = |key: Key<'k>| (self.client.place_of(key, self.binding), self.backend_of(key.full));
+        let mut placed: Vec<_> = keys.map(group_of).zip(0..).collect();
+        placed.sort_unstable();
+        let groups = placed.chunk_by(|(one, _), (other, _)| one == other);
+        groups.map(|group| (group[0].0.0, group.iter().map(|&(_, position)| position).collect())).collect()
+    }
+
+    /// The keys that a pattern matches are together with the request's own only by a common tag.
+    fn check_patterns(&self, batch: &Batch, request: &Request) -> Result<()> {
+        let lacks_tag = |pattern| {
+            let (tag, own) = (tag_or_key(pattern), batch.keys(request).next().map(|key| tag_or_key(key.full)));
+            !self.uses_tags() || Some(tag) != own || tag.contains(&b'*')
+        };
+        let is_one_server = || !self.client.options().proxy && (self.binding.is_some() || self.has_one_database());
+        if request.spec.keys.patterns(batch.arguments(request)).any(lacks_tag) && !is_one_server() {
+            let name = batch.label(request);
+            return Err(self.cross_shard(format!("{name} reads keys by a pattern, and they may be on other shards")));
+        }
+        Ok(())
+    }
+
+    fn uses_tags(&self) -> bool {
+        self.client.topology.shards().is_none_or(|shards| shards.uses_tags())
+    }
+
+    /// Behind a proxy, only keys for which this is equal are known to be together.
+    fn backend_of<'k>(&self, key: &'k [u8]) -> Option<&'k [u8]> {
+        self.client.options().proxy.then(|| if self.uses_tags() { tag_or_key(key) } else { key })
+    }
+
+    fn cross_shard(&self, problem: String) -> Error {
+        let remedy = match (self.uses_tags(), self.client.options().proxy) {
+            (true, _) => "give them a common {tag}",
+            (false, true) => "behind a proxy, turn on hash_tags and give them a common {tag}",
+            (false, false) => {
+                "keep them beside one key with redis($key), or turn on hash_tags and give them a common {tag}"
+            }
+        };
+        Error::new(ErrorKind::CrossShard, format!("{problem}; {remedy}"))
+    }
+}

@@ -1,0 +1,116 @@
+//! Makes one outcome of the replies of several shards, or of a transaction's. No I/O.
+
+use super::answers::{Answers, Outcome, Span};
+use crate::command::{Access, Merge, Request, Routing};
+use crate::error::{Error, ErrorKind};
+use crate::resp::{ErrorLine, Item};
+use crate::system::random_index;
+
+/// For a request that was given an empty list.
+pub fn of_nothing(request: &Request) -> Outcome {
+    if request.spec.routing == Routing::Split(Merge::InKeyOrder) {
+        Outcome::List(Box::default())
+    } else {
+        Outcome::Skipped
+    }
+}
+
+/// `keys` has the positions of each part's keys, and `name` gives the address of a part's shard.
+pub fn of_shards(
+    answers: &Answers,
+    how: Merge,
+    access: Access,
+    outcomes: &[Outcome],
+    keys: &[Vec<u32>],
+    name: &dyn Fn(usize) -> String,
+) -> Outcome {
+    // The same complaint from all, such as a syntax error, is the command's own outcome.
+    let is_soft = |outcome: &Outcome| outcome.error().and_then(Error::reply).is_some_and(ErrorLine::is_soft);
+    if outcomes.iter().all(is_soft) {
+        return outcomes.first().cloned().unwrap_or(Outcome::Skipped);
+    }
+    let (mut spans, mut failures) = (Vec::with_capacity(outcomes.len()), Vec::new());
+    for (position, outcome) in outcomes.iter().enumerate() {
+        match outcome.span() {
+            Ok(span) if how == Merge::InKeyOrder && answers.at(span).item() != Item::Array(keys[position].len()) => {
+                failures.push(Error::on_shard(ErrorKind::Connection, &name(position), "unexpected reply"));
+            }
+            Ok(span) => spans.push(span),
+            Err(error) => failures.push(error),
+        }
+    }
+    match Error::join(&failures) {
+        Some(error) if spans.is_empty() || access == Access::Read => Outcome::Failed(error),
+        Some(error) => Outcome::Failed(error.with_remark(error.kind(), "the other shards did their part")),
+        None => of_replies(answers, how, spans, keys, name),
+    }
+}
+
+/// There is at least one reply.
+fn of_replies(
+    answers: &Answers,
+    how: Merge,
+    mut spans: Vec<Span>,
+    keys: &[Vec<u32>],
+    name: &dyn Fn(usize) -> String,
+) -> Outcome {
+    let first = spans[0];
+    match how {
+        Merge::First | Merge::Echo => Outcome::Reply(first),
+        Merge::Sum => {
+            Outcome::Int(spans.iter().filter_map(|&span| answers.at(span).int()).fold(0, i64::saturating_add))
+        }
+        Merge::Concat => Outcome::List(spans.iter().flat_map(|&span| answers.elements(span)).collect()),
+        Merge::ByShard => Outcome::ByShard((0..).map(name).zip(spans).collect()),
+        Merge::InKeyOrder => {
+            let mut ordered = vec![first; keys.iter().map(Vec::len).sum()];
+            for (positions, span) in keys.iter().zip(spans) {
+                positions.iter().zip(answers.elements(span)).for_each(|(&at, element)| ordered[at as usize] = element);
+            }
+            Outcome::List(ordered.into())
+        }
+        Merge::Everywhere => {
+            let mut lowest: Vec<Span> = answers.elements(first).collect();
+            for span in spans {
+                let zeros = lowest
+                    .iter_mut()
+                    .zip(answers.elements(span))
+                    .filter(|(_, here)| answers.at(*here).int() != Some(1));
+                zeros.for_each(|(lowest, zero)| *lowest = zero);
+            }
+            Outcome::List(lowest.into())
+        }
+        Merge::AnyOne => {
+            spans.retain(|&span| !answers.at(span).is_nil());
+            Outcome::Reply(spans.get(random_index(spans.len().max(1))).copied().unwrap_or(first))
+        }
+    }
+}
+
+/// `outcome` is that of the whole: the replies to MULTI, to each request that was sent, and to EXEC.
+pub fn of_transaction(
+    answers: &Answers,
+    requests: &[Request],
+    outcome: &Outcome,
+    name: &dyn Fn() -> String,
+) -> Outcome {
+    let aborted = |error| Outcome::Aborted { requests: requests.len() as u32, error };
+    let sent = requests.iter().filter(|request| request.routing != Routing::Nowhere).count();
+    let span = match outcome.span() {
+        Ok(span) => span,
+        Err(error) => return aborted(Some(error)),
+    };
+    let exec = answers.at(span).sequence().nth(1 + sent).unwrap_or_default();
+    if exec.item() != Item::Array(sent) {
+        return aborted((!exec.is_nil()).then(|| Error::new(ErrorKind::OutcomeUnknown, "unexpected reply to EXEC")));
+    }
+    let mut replies = exec.elements();
+    let of_request = |request: &Request| match (request.routing != Routing::Nowhere).then(|| replies.next()).flatten() {
+        Some(reply) => match reply.error() {
+            Some(line) => Outcome::Failed(Error::from_reply(name(), line)),
+            None => Outcome::Reply(answers.span_of(reply, span)),
+        },
+        None => of_nothing(request),
+    };
+    Outcome::Committed(requests.iter().map(of_request).collect())
+}

@@ -1,0 +1,60 @@
+//! A value on its way through the client, and how large it may be.
+
+use std::time::Instant;
+
+use super::End;
+use super::scripts::{FETCH, LONGEST_TTL};
+use crate::command::Batch;
+use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::exec::Client;
+use crate::resp::Reply;
+use crate::runtime;
+use crate::system::millis;
+
+pub struct Dump {
+    pub bytes: Vec<u8>,
+    ttl: Option<i64>,
+    read_at: Instant,
+}
+
+impl Dump {
+    pub(super) fn new(ttl: Reply<'_>, dump: Reply<'_>) -> Self {
+        let bytes = dump.bytes().unwrap_or_default().to_vec();
+        Self { bytes, ttl: ttl.int().filter(|&ttl| ttl >= 0), read_at: Instant::now() }
+    }
+
+    /// Reads a key and leaves it as it is. `None` if it is missing. It may have at most `most` bytes.
+    pub fn fetch(client: &Client, end: &End, most: usize, deadline: Instant) -> Result<Option<Self>> {
+        let limit = most_bytes(client).min(most).to_string();
+        let answers =
+            client.send(Batch::of_script(end.place, &FETCH, &[&end.key, &end.key], &[limit.as_bytes()]), deadline);
+        let [word, first, second] = answers.reply(0)?.fields();
+        match first.int().filter(|_| word.is("large")) {
+            Some(size) if could_make_room(client, size) => Self::fetch(client, end, most, deadline),
+            Some(size) => Err(too_large(client, &end.key, size)),
+            None => Ok(word.is("value").then(|| Self::new(first, second))),
+        }
+    }
+
+    /// As RESTORE takes it, where 0 means for ever.
+    pub fn ttl(&self) -> String {
+        self.ttl.map_or(0, |ttl| (ttl - millis(self.read_at.elapsed())).clamp(1, LONGEST_TTL)).to_string()
+    }
+}
+
+/// The largest dump that may come through the client. It is held twice for a moment.
+pub fn most_bytes(client: &Client) -> usize {
+    client.options().max_move_bytes.min(runtime::memory_room() / 2)
+}
+
+/// Has PHP free memory if that is what a dump of this size lacks. True if it is worth trying again.
+pub fn could_make_room(client: &Client, size: i64) -> bool {
+    let lacks_memory = (most_bytes(client) + 1..=client.options().max_move_bytes).contains(&(size as usize));
+    lacks_memory && runtime::reclaim_memory(&mut 0)
+}
+
+pub fn too_large(client: &Client, key: &[u8], size: i64) -> Error {
+    let limit = if size as usize > client.options().max_move_bytes { "max_move_bytes" } else { "memory_limit" };
+    let message = format!("{} has {size} bytes, too large to move under {limit}; nothing was changed", quoted(key));
+    Error::new(ErrorKind::Immovable, message)
+}

@@ -1,0 +1,21 @@
+-- KEYS: source, the key to read. ARGV: most bytes.
+-- For a move that is under way, KEYS go on with the journal and the note, and ARGV with the move's field, its
+-- entry, and 'wait' to leave it to a client that is still carrying it.
+if ARGV[2] and redis.call('HGET', KEYS[3], ARGV[2]) ~= ARGV[3] then
+  return {'missing'}
+end
+if ARGV[4] == 'wait' and redis.pcall('GET', KEYS[4]) == 'busy' then
+  return {'wait'}
+end
+local dump = redis.call('DUMP', KEYS[2])
+if not dump then
+  return {'missing'}
+end
+if #dump > tonumber(ARGV[1]) then
+  return {'large', #dump}
+end
+if KEYS[4] then
+  go_on_when_full()
+  note_busy(#dump)
+end
+return {'value', redis.call('PTTL', KEYS[2]), dump}

@@ -1,0 +1,10 @@
+-- At the source. KEYS: source, private name, journal, and perhaps the note. ARGV: field, entry.
+if redis.call('HGET', KEYS[3], ARGV[1]) ~= ARGV[2] then
+  return {'gone'}
+end
+redis.call('DEL', KEYS[2])
+if KEYS[4] then
+  redis.call('DEL', KEYS[4])
+end
+redis.call('HDEL', KEYS[3], ARGV[1])
+return {'finished'}

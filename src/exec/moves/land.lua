@@ -1,0 +1,26 @@
+-- At the destination. KEYS: destination, tickets. ARGV: id, 'nx' or '', TTL, dump, 'force' or ''.
+local ticket = redis.call('HGET', KEYS[2], ARGV[1])
+if not ticket then
+  return {'absent'}
+end
+if string.sub(ticket, 1, 1) == 'd' then
+  return {'done'}
+end
+if ARGV[2] == 'nx' and redis.call('EXISTS', KEYS[1]) == 1 then
+  redis.call('HDEL', KEYS[2], ARGV[1])
+  return {'exists'}
+end
+-- A full server refuses a script only if its first write adds data.
+if ARGV[5] == 'force' then
+  redis.call('HDEL', KEYS[2], '')
+end
+-- The mark goes first: a script is not rolled back, and a value must never land unmarked.
+local result = redis.pcall('HSET', KEYS[2], ARGV[1], 'd' .. string.sub(ticket, 2))
+if type(result) ~= 'table' then
+  result = redis.pcall('RESTORE', KEYS[1], ARGV[3], ARGV[4], 'REPLACE')
+end
+if result.err then
+  redis.call('HDEL', KEYS[2], ARGV[1])
+  return result
+end
+return {'done'}

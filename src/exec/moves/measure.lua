@@ -1,0 +1,10 @@
+-- At the source. KEYS: source, private name, journal, note. ARGV: most bytes. Returns the size of the dump.
+local size = noted_size()
+if not size then
+  size = #(redis.call('DUMP', KEYS[1]) or '')
+  if size > math.min(LARGE, tonumber(ARGV[1])) then
+    go_on_when_full()
+    note_size(size)
+  end
+end
+return size

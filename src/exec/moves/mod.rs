@@ -1,0 +1,72 @@
+//! Takes a key from one shard to another without ever losing it, by the journalled move.
+
+mod dump;
+mod journal;
+mod key_move;
+pub(super) mod scripts;
+
+use std::time::Instant;
+
+pub use dump::{Dump, could_make_room, most_bytes, too_large};
+pub use journal::{End, HELD, JOURNAL, JournalEntry, LEAVING, PARKED, Purpose, TICKETS};
+pub use key_move::{Ending, KeyMove, Urgency, run};
+
+use super::Client;
+use crate::command::{Batch, Move};
+use crate::error::{Error, Result, quoted};
+use crate::resp::{ErrorCode, ErrorLine};
+
+/// False if the destination exists and RENAMENX keeps it.
+pub fn rename(client: &Client, source: End, target: End, kind: Move, deadline: Instant) -> Result<bool> {
+    let purpose = if kind == Move::RenameNx { Purpose::RenameNx } else { Purpose::Rename };
+    let mut moves = [KeyMove::start(JournalEntry::new(client, purpose, source, target, deadline)?)];
+    run(client, &mut moves, Urgency::Background, deadline);
+    let [KeyMove { entry: JournalEntry { source, target, .. }, result, abandoned, .. }] = moves;
+    let ending = result?;
+    settle_abandoned(client, abandoned, [&source, &target], deadline);
+
+    let no_such_key = || Error::from_reply(client.topology.name(source.place), ErrorLine(b"ERR no such key"));
+    let source_exists = || {
+        client
+            .send(Batch::of(source.place, &[b"EXISTS", &source.key]), deadline)
+            .reply(0)
+            .map(|found| found.int() == Some(1))
+    };
+    match ending {
+        Ending::Moved | Ending::MovedByAnother => Ok(true),
+        // One server would look at the source first.
+        Ending::Exists if source_exists()? => Ok(false),
+        Ending::Exists | Ending::Missing => Err(no_such_key()),
+        Ending::TooLarge(size) => Err(too_large(client, &source.key, size)),
+        Ending::Parked(name) => Err(Error::refused(format!("the key was not renamed; {}", parked_remark(&name)))),
+        Ending::Restored | Ending::Gone | Ending::Busy(_) | Ending::BeingCarried | Ending::Foreign => {
+            Err(Error::refused("the key was not renamed: the move took so long that another client undid it"))
+        }
+    }
+}
+
+/// Only moves between these two shards, which are known to be answering. What fails stays journalled.
+fn settle_abandoned(client: &Client, abandoned: Vec<JournalEntry>, ends: [&End; 2], deadline: Instant) {
+    let name = |end: &End| client.topology.name(end.place);
+    let is_near =
+        |other: &JournalEntry| [&other.source, &other.target].iter().all(|end| ends.map(name).contains(&name(end)));
+    let mut moves: Vec<KeyMove> = abandoned.into_iter().filter(is_near).map(KeyMove::settle).collect();
+    run(client, &mut moves, Urgency::Background, deadline);
+}
+
+fn parked_remark(parked: &[u8]) -> String {
+    format!("the source name is in use again, so the value is parked at {}", quoted(parked))
+}
+
+/// False if the source is missing, or the destination exists and is not to be replaced.
+pub fn copy(client: &Client, source: &End, target: &End, replaces: bool, deadline: Instant) -> Result<bool> {
+    let dump = Dump::fetch(client, source, usize::MAX, deadline)
+        .map_err(|error| error.with_known_outcome("nothing was copied"))?;
+    let Some(dump) = dump else { return Ok(false) };
+    let ttl = dump.ttl();
+    let words: [&[u8]; 5] = [b"RESTORE", &target.key, ttl.as_bytes(), &dump.bytes, b"REPLACE"];
+    match client.send(Batch::of(target.place, &words[..4 + usize::from(replaces)]), deadline).reply(0) {
+        Err(error) if error.code() == Some(ErrorCode::KeyExists) => Ok(false),
+        restored => restored.map(|_| true),
+    }
+}

@@ -1,0 +1,15 @@
+-- At the destination. KEYS: destination, tickets, and while resharding the hash of kept keys.
+-- ARGV: id, entry, 'nx' or '', how many other tickets to show, 'force' or '', the field in that hash.
+if ARGV[3] == 'nx' and redis.call('EXISTS', KEYS[1]) == 1 then
+  return {'exists'}
+end
+if KEYS[3] and redis.call('HEXISTS', KEYS[3], ARGV[6]) == 1 then
+  return {'exists'}
+end
+-- A full server refuses a script only if its first write adds data.
+if ARGV[5] == 'force' then
+  redis.call('HDEL', KEYS[2], '')
+end
+local others = ARGV[4] ~= '0' and redis.call('HRANDFIELD', KEYS[2], ARGV[4], 'WITHVALUES')
+local opened = redis.pcall('HSET', KEYS[2], ARGV[1], 'p' .. ARGV[2])
+return type(opened) == 'table' and opened or {'open', others}

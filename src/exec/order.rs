@@ -1,0 +1,65 @@
+//! Keeps the commands for one place in their order when some are sent again. No I/O.
+
+use std::collections::{HashMap, HashSet};
+
+use super::retry::Allowance;
+use super::sender::{Part, Progress};
+use crate::command::Access;
+use crate::routing::Place;
+
+/// A part that is due again keeps its error instead if a later write for its place has run. Otherwise the later
+/// reads for its place are sent again with it, since their replies lack its effect.
+#[cold]
+pub fn keep(parts: &mut [Part]) {
+    let has_written = |part: &Part| part.progress == Progress::Settled && part.access != Access::Read;
+    let writes = parts.iter().enumerate().filter(|(_, part)| has_written(part));
+    let last_write: HashMap<Place, usize> = writes.map(|(index, part)| (part.place, index)).collect();
+    let mut repeated: HashSet<Place> = HashSet::new();
+    for (index, part) in parts.iter_mut().enumerate() {
+        match part.progress {
+            // An ASK about one key says that it has left the node, so no later command can have found it there.
+            Progress::Asking if !part.has_several_keys => {}
+            Progress::Due | Progress::Asking if last_write.get(&part.place).is_some_and(|&write| write > index) => {
+                part.progress = Progress::Settled;
+            }
+            Progress::Due | Progress::Asking => drop(repeated.insert(part.place)),
+            Progress::Settled if repeated.contains(&part.place) => {
+                (part.progress, part.allowance) = (Progress::Due, Allowance::Spent);
+            }
+            Progress::Settled | Progress::Done => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Access::{Read, Write};
+    use super::Progress::*;
+    use super::*;
+
+    fn kept(parts: &[(Place, Access, Progress)], has_several_keys: bool) -> Vec<Progress> {
+        let part = |&(place, access, progress)| Part { progress, has_several_keys, ..Part::new(0..0, place, access) };
+        let mut parts: Vec<Part> = parts.iter().map(part).collect();
+        keep(&mut parts);
+        parts.iter().map(|part| part.progress).collect()
+    }
+
+    #[test]
+    fn nothing_is_sent_again_behind_a_later_write_for_its_place() {
+        let parts = [(0, Write, Due), (1, Write, Due), (0, Write, Settled), (0, Read, Due)];
+        assert_eq!(kept(&parts, false), [Settled, Due, Settled, Due]);
+    }
+
+    #[test]
+    fn later_reads_for_its_place_are_sent_again_with_it() {
+        let parts = [(0, Read, Settled), (0, Write, Due), (0, Read, Settled), (1, Read, Settled), (0, Read, Done)];
+        assert_eq!(kept(&parts, false), [Settled, Due, Due, Settled, Done]);
+    }
+
+    #[test]
+    fn only_an_ask_about_one_key_may_pass_a_write() {
+        let parts = [(0, Write, Asking), (0, Write, Settled)];
+        assert_eq!(kept(&parts, false), [Asking, Settled]);
+        assert_eq!(kept(&parts, true), [Settled, Settled]);
+    }
+}

@@ -1,0 +1,254 @@
+//! Decides where each request goes, before anything is sent.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::colocate::Colocator;
+use super::rename::{self, RenameWay};
+use super::sender::Part;
+use super::{Client, SendOptions, proxy};
+use crate::command::{Access, Batch, Keys, Merge, Move, Request, Routing, Script, Words};
+use crate::error::{Error, ErrorKind, Result};
+use crate::resp::encode;
+use crate::routing::Place;
+use crate::transport::Pin;
+
+/// Most requests are one part, whose reply is their outcome. The others have a step that says what more to do.
+#[derive(Default)]
+pub struct Plan {
+    pub parts: SmallVec<[Part; 1]>,
+    pub steps: Vec<Step>,
+    /// Commands that were written for this plan. They count as standing after the batch's own bytes.
+    pub rewritten: Vec<u8>,
+    pub personalizes: bool,
+    /// The place of the last request that had exactly one key.
+    pub last_place: Option<Place>,
+}
+
+pub struct Step {
+    pub kind: StepKind,
+    pub requests: Range<usize>,
+    pub parts: Range<usize>,
+}
+
+pub enum StepKind {
+    /// Has no part, since the request was given an empty list.
+    Skip,
+    /// With the positions, among the request's keys, of each part's keys.
+    Merge(Merge, Vec<Vec<u32>>),
+    /// With the pin of the connection that holds its WATCH.
+    Transaction(Option<Pin>),
+    /// With the position of its timeout among its arguments.
+    Block(usize),
+    /// A rename or copy from the part's place to this one.
+    Across(Move, Place),
+    /// A native rename, on a server that is not yet known to allow it.
+    TrialRename(Move),
+    /// A call by its hash of a script that the server may not have.
+    Script(&'static Script),
+}
+
+pub struct Planner<'a> {
+    pub client: &'a Client,
+    pub batch: &'a Batch,
+    pub options: SendOptions<'a>,
+}
+
+impl Planner<'_> {
+    pub fn fill(&self, plan: &mut Plan) -> Result<()> {
+        plan.parts.reserve(self.batch.requests.len());
+        let mut next = 0;
+        for transaction in &self.batch.transactions {
+            self.add_requests(next..transaction.start, plan)?;
+            self.add_transaction(transaction.clone(), plan)?;
+            next = transaction.end;
+        }
+        self.add_requests(next..self.batch.requests.len(), plan)
+    }
+
+    #[inline]
+    fn add_requests(&self, indexes: Range<usize>, plan: &mut Plan) -> Result<()> {
+        let is_behind_proxy = self.client.options().proxy;
+        for (index, request) in indexes.clone().zip(&self.batch.requests[indexes]) {
+            match self.batch.plain_key(request).filter(|_| !is_behind_proxy) {
+                Some(key) => {
+                    let place = self.client.place_of(key, self.options.binding);
+                    plan.parts.push(Part::new(request.wire.clone(), place, request.access));
+                    plan.last_place = Some(place);
+                }
+                None => self.add_request(index, plan)?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn add_request(&self, index: usize, plan: &mut Plan) -> Result<()> {
+        let (request, first_part) = (&self.batch.requests[index], plan.parts.len());
+        proxy::check(self.client, self.batch, request, self.options)?;
+        plan.personalizes |= request.personalizes;
+        let kind = match (request.routing, self.options.binding) {
+            (Routing::Nowhere, _) => Some(StepKind::Skip),
+            (Routing::At(place), _) => self.add_whole(index, place, plan),
+            (Routing::EveryShard(_) | Routing::OneServer, Some(binding)) => self.add_whole(index, binding.place, plan),
+            (Routing::EveryShard(merge), None) => self.add_to_every_shard(request, merge, plan)?,
+            (Routing::OneServer, None) if self.colocator().has_one_database() => self.add_whole(index, 0, plan),
+            (Routing::OneServer, None) => {
+                let name = self.batch.label(request);
+                return Err(Error::refused(format!(
+                    "{name} is about one server: call it on redis($key) or on one of nodes()"
+                )));
+            }
+            (Routing::Split(merge), _) => self.add_split(index, merge, plan),
+            (Routing::Move(kind), _) => self.add_move(request, kind, plan)?,
+            (Routing::Keys, _) => {
+                let place = self.colocator().place_of_request(self.batch, request, None)?;
+                self.add_whole(index, place.unwrap_or(self.keyless_place()), plan)
+            }
+        };
+        plan.steps.extend(kind.map(|kind| Step {
+            kind,
+            requests: index..index + 1,
+            parts: first_part..plan.parts.len(),
+        }));
+        Ok(())
+    }
+
+    fn colocator(&self) -> Colocator<'_> {
+        Colocator { client: self.client, binding: self.options.binding }
+    }
+
+    fn keyless_place(&self) -> Place {
+        self.options.binding.map_or(0, |binding| binding.place)
+    }
+
+    fn add_whole(&self, index: usize, place: Place, plan: &mut Plan) -> Option<StepKind> {
+        let request = &self.batch.requests[index];
+        let key_count = self.batch.keys(request).take(2).count();
+        plan.parts
+            .push(Part { has_several_keys: key_count > 1, ..Part::new(request.wire.clone(), place, request.access) });
+        if key_count == 1 {
+            plan.last_place = Some(place);
+        }
+        let timeout = request.spec.timeout.and_then(|timeout| timeout.position(self.batch.arguments(request)));
+        timeout.map(StepKind::Block).or_else(|| self.batch.script(index).map(StepKind::Script))
+    }
+
+    fn add_to_every_shard(&self, request: &Request, merge: Merge, plan: &mut Plan) -> Result<Option<StepKind>> {
+        let topology = &self.client.topology;
+        let places = match topology.shards() {
+            // It answers for each entry of the list, as `nodes()` does.
+            Some(shards) if merge == Merge::ByShard => (0..shards.count()).collect(),
+            _ => topology.every_place(self.client.lookup(self.options.deadline))?,
+        };
+        plan.parts.extend(places.iter().map(|&place| Part::new(request.wire.clone(), place, request.access)));
+        Ok(Some(StepKind::Merge(merge, Vec::new())))
+    }
+
+    fn add_split(&self, index: usize, merge: Merge, plan: &mut Plan) -> Option<StepKind> {
+        let request = &self.batch.requests[index];
+        let groups = self.colocator().split(self.batch.keys(request));
+        match &groups[..] {
+            [] => return Some(StepKind::Skip),
+            [(place, _)] => return self.add_whole(index, *place, plan),
+            _ => {}
+        }
+        let (name, arguments, width) =
+            (self.batch.name(request), self.batch.arguments(request), request.spec.keys.width());
+        for (place, keys) in &groups {
+            let wire = self.rewrite(plan, |out| {
+                encode::array(out, 1 + keys.len() * width);
+                encode::bulk(out, name);
+                let positions = keys.iter().flat_map(|&key| key as usize * width..(key as usize + 1) * width);
+                positions.for_each(|position| encode::bulk(out, arguments.at(position)));
+            });
+            plan.parts.push(Part { has_several_keys: keys.len() > 1, ..Part::new(wire, *place, request.access) });
+        }
+        Some(StepKind::Merge(merge, groups.into_iter().map(|(_, keys)| keys).collect()))
+    }
+
+    fn add_move(&self, request: &Request, kind: Move, plan: &mut Plan) -> Result<Option<StepKind>> {
+        let arguments = self.batch.arguments(request);
+        let [from, to] = [0, 1].map(|position| self.client.place_of(arguments.key(position), self.options.binding));
+        let part = |wire| Part { has_several_keys: true, ..Part::new(wire, from, Access::Write) };
+        if self.colocator().place_of_request(self.batch, request, None).is_err() {
+            if arguments.options(2, &["DB"]).next().is_some() {
+                return Err(Error::new(ErrorKind::CrossShard, "COPY with the DB option needs both keys on one shard"));
+            }
+            plan.parts.push(part(request.wire.clone()));
+            return Ok(Some(StepKind::Across(kind, to)));
+        }
+        // A call on its own can simply be followed by the script if the server refuses it.
+        if self.batch.requests.len() == 1 && rename::way(self.client, from, kind, self.options.deadline).is_none() {
+            plan.parts.push(part(request.wire.clone()));
+            return Ok(Some(StepKind::TrialRename(kind)));
+        }
+        let wire = self.rewrite(plan, |out| self.write_request(request, from, out));
+        plan.parts.push(part(wire));
+        Ok(None)
+    }
+
+    fn add_transaction(&self, indexes: Range<usize>, plan: &mut Plan) -> Result<()> {
+        let (SendOptions { watches, binding, .. }, requests) = (self.options, &self.batch.requests[indexes.clone()]);
+        let sent = || requests.iter().filter(|request| request.routing != Routing::Nowhere);
+        let own_watch = watches.and_then(|watches| watches.take_own(binding));
+        let mut anchor = own_watch.as_ref().map(|watch| (watch.place, &watch.key[..]));
+        for request in sent() {
+            self.check_for_transaction(request)?;
+            let place = self
+                .colocator()
+                .place_of_request(self.batch, request, anchor)
+                .map_err(|error| error.about("multi()"))?;
+            anchor = anchor.or(place.zip(self.batch.keys(request).next().map(|key| key.full)));
+            plan.personalizes |= request.personalizes;
+        }
+        let place = anchor.map_or(self.keyless_place(), |(place, _)| place);
+        let watch = own_watch.or_else(|| watches?.take_at(&self.client.topology, place));
+        let wire = self.rewrite(plan, |out| {
+            encode::command(out, &[b"MULTI"]);
+            sent().for_each(|request| self.write_request(request, place, out));
+            encode::command(out, &[b"EXEC"]);
+        });
+        let access =
+            if sent().any(|request| request.access == Access::Write) { Access::Write } else { Access::Control };
+        let parts = plan.parts.len()..plan.parts.len() + 1;
+        plan.parts.push(Part {
+            replies: sent().count() as u32 + 2,
+            has_several_keys: true,
+            ..Part::new(wire, place, access)
+        });
+        plan.steps.push(Step { kind: StepKind::Transaction(watch.map(|watch| watch.pin)), requests: indexes, parts });
+        Ok(())
+    }
+
+    fn check_for_transaction(&self, request: &Request) -> Result<()> {
+        let is_about_servers = request.spec.keys == Keys::None || request.routing == Routing::OneServer;
+        let is_placed = self.options.binding.is_some() || self.colocator().has_one_database();
+        if is_about_servers && !is_placed && request.spec.routing != Routing::EveryShard(Merge::Echo) {
+            let name = self.batch.label(request);
+            let message = format!("{name} has no key, and a transaction runs on one shard: use redis($key)->multi()");
+            return Err(Error::new(ErrorKind::CrossShard, message));
+        }
+        Ok(())
+    }
+
+    /// Writes the request as it is, unless it is a rename that must go by script.
+    fn write_request(&self, request: &Request, place: Place, out: &mut Vec<u8>) {
+        let (arguments, deadline) = (self.batch.arguments(request), self.options.deadline);
+        match request.routing {
+            Routing::Move(kind)
+                if rename::find_way(self.client, place, kind, arguments.at(0), deadline) == RenameWay::Script =>
+            {
+                rename::write_script(out, kind, arguments);
+            }
+            _ => out.extend_from_slice(&self.batch.bytes[request.wire.clone()]),
+        }
+    }
+
+    fn rewrite(&self, plan: &mut Plan, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {
+        let start = self.batch.bytes.len() + plan.rewritten.len();
+        write(&mut plan.rewritten);
+        start..self.batch.bytes.len() + plan.rewritten.len()
+    }
+}

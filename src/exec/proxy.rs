@@ -1,0 +1,61 @@
+//! Refuses what a proxy would not pass on.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Client, SendOptions};
+use crate::command::{Batch, Merge, Move, Request, Routing, Words};
+use crate::config::{RenameMode, Server};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memo::Memo;
+use crate::routing::Place;
+
+static IS_TWEMPROXY: Memo<Arc<Server>, bool> = Memo::empty();
+
+/// twemproxy hangs up on a command that it does not know, which would fail the rest of a pipeline too.
+pub fn check(client: &Client, batch: &Batch, request: &Request, options: SendOptions<'_>) -> Result<()> {
+    if !client.options().proxy || matches!(request.routing, Routing::At(_) | Routing::Nowhere) {
+        return Ok(());
+    }
+    let (name, key) = (batch.label(request), batch.keys(request).next());
+    let is_ping =
+        request.spec.routing == Routing::EveryShard(Merge::Echo) && request.spec.twemproxy_arguments.is_some();
+    if key.is_none() && !is_ping {
+        return Err(Error::refused(format!("{name} has no key, and behind a proxy only keyed commands are sent")));
+    }
+    let is_rename = matches!(request.routing, Routing::Move(Move::Rename | Move::RenameNx));
+    let problem = match request.spec.twemproxy_arguments {
+        Some(most) if batch.arguments(request).count() <= most => return Ok(()),
+        None if is_rename && client.options().rename != RenameMode::Native => return Ok(()),
+        Some(most) => format!("twemproxy takes {name} with at most {most} arguments"),
+        None => format!("twemproxy does not pass {name}"),
+    };
+    let place = key.map_or(0, |key| client.place_of(key, options.binding));
+    if is_twemproxy(client, place, options.deadline)? {
+        return Err(Error::on_shard(
+            ErrorKind::Refused,
+            &client.topology.name(place),
+            &format!("{problem}; nothing was sent"),
+        ));
+    }
+    Ok(())
+}
+
+/// Other proxies pass more, and answer an unknown command with an error. So a process asks each proxy once.
+fn is_twemproxy(client: &Client, place: Place, deadline: Instant) -> Result<bool> {
+    let server = client.route(place, deadline)?.server;
+    if let Some(known) = IS_TWEMPROXY.get(&server) {
+        return Ok(known);
+    }
+    let ask = |words: &[&[u8]]| match client.send(Batch::of(place, words), deadline).reply(0) {
+        Err(error) if error.kind() != ErrorKind::Server => Err(error),
+        _ => Ok(()),
+    };
+    let hangs_up = match ask(&[b"NOSUCHCOMMAND", b"key"]) {
+        // The PING tells it from a proxy that has just gone down.
+        Err(error) if error.kind() == ErrorKind::OutcomeUnknown => ask(&[b"PING"]).map(|()| true)?,
+        answered => answered.map(|()| false)?,
+    };
+    IS_TWEMPROXY.set(server, hangs_up);
+    Ok(hangs_up)
+}

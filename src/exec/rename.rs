@@ -1,0 +1,60 @@
+//! A rename within one shard: native where the server allows it, by script where not.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::moves::scripts::RENAME;
+use super::{Client, Outcome};
+use crate::command::{Arguments, Batch, Move, Words};
+use crate::config::{RenameMode, Server};
+use crate::memo::Memo;
+use crate::resp::{ErrorCode, encode};
+use crate::routing::Place;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RenameWay {
+    Native,
+    Script,
+}
+
+/// A host may have removed only one of RENAME and RENAMENX.
+static WAYS: Memo<(Arc<Server>, Move), RenameWay> = Memo::empty();
+
+/// `None` until the server has been tried.
+pub fn way(client: &Client, place: Place, kind: Move, deadline: Instant) -> Option<RenameWay> {
+    let (mode, is_behind_proxy) = (client.options().rename, client.options().proxy);
+    match mode {
+        _ if kind == Move::Copy => Some(RenameWay::Native),
+        RenameMode::Native => Some(RenameWay::Native),
+        RenameMode::Auto if !is_behind_proxy => WAYS.get(&(client.route(place, deadline).ok()?.server, kind)),
+        _ => Some(RenameWay::Script),
+    }
+}
+
+/// Tries the server if need be, by renaming `key` onto itself, which changes nothing.
+pub fn find_way(client: &Client, place: Place, kind: Move, key: &[u8], deadline: Instant) -> RenameWay {
+    let name: &[u8] = if kind == Move::RenameNx { b"RENAMENX" } else { b"RENAME" };
+    let by_trial = || {
+        let answers = client.send(Batch::of(place, &[name, key, key]), deadline);
+        learn(client, place, kind, &answers.outcomes[0], deadline)
+    };
+    // Where the server cannot be asked, the script works either way.
+    way(client, place, kind, deadline).or_else(by_trial).unwrap_or(RenameWay::Script)
+}
+
+/// Remembers what the outcome of a native rename shows, if it shows anything.
+pub fn learn(client: &Client, place: Place, kind: Move, outcome: &Outcome, deadline: Instant) -> Option<RenameWay> {
+    let way = match outcome.error() {
+        Some(error) if error.reply()?.refuses_command("rename") => RenameWay::Script,
+        Some(error) if error.code()? != ErrorCode::NoSuchKey => return None,
+        _ => RenameWay::Native,
+    };
+    WAYS.set((client.route(place, deadline).ok()?.server, kind), way);
+    Some(way)
+}
+
+/// In full, since a NOSCRIPT could not be answered in the order of a pipeline or a transaction.
+pub fn write_script(out: &mut Vec<u8>, kind: Move, keys: Arguments<'_>) {
+    let nx: &[u8] = if kind == Move::RenameNx { b"nx" } else { b"" };
+    encode::command(out, &[b"EVAL", RENAME.source(), b"2", keys.at(0), keys.at(1), nx]);
+}

@@ -1,0 +1,96 @@
+//! Keys whose old shard keeps its value while the new shard has one of its own.
+//!
+//! The new shard notes each of them in a hash. Without that note, the old value would be brought again as soon as
+//! the new one was deleted.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use super::Relocation;
+use crate::command::{Batch, Script};
+use crate::error::Result;
+use crate::exec::Client;
+use crate::exec::moves::{Dump, End, JOURNAL, LEAVING};
+use crate::routing::{Place, Shards};
+
+static KEEP: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("keep.lua")]));
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kept {
+    /// Both shards were written to.
+    Conflict,
+    /// The new shard's value began as a copy of the old one.
+    Copy,
+}
+
+/// The hash is named after this change of layout, so that a later change does not heed it.
+pub fn hash_at(client: &Client, place: Place) -> Vec<u8> {
+    let change = client.topology.shards().map_or(0, Shards::change_id);
+    client.topology.own_key(place, &[format!("kept:{change:08x}").as_bytes()])
+}
+
+pub fn field(from: Place, key: &[u8]) -> Vec<u8> {
+    [format!("{from}:").as_bytes(), key].concat()
+}
+
+fn add_note(client: &Client, batch: &mut Batch, Relocation { key, from, to }: &Relocation, copy: &[&[u8]]) {
+    batch.add_script(*to, &KEEP, &[key, &hash_at(client, *to)], &[&[&field(*from, key)[..]], copy].concat());
+}
+
+/// For keys whose move found the name taken. Gives those that really are on both shards.
+pub fn note_conflicts<'r>(
+    client: &Client,
+    doubles: Vec<&'r Relocation>,
+    deadline: Instant,
+) -> Result<Vec<(&'r Relocation, Kept)>> {
+    // The key on the new shard may be the very one that another client has just moved.
+    let doubles =
+        client.select(doubles, |batch, double| batch.add(double.from, &[b"EXISTS", &double.key]), deadline)?;
+    let mut batch = Batch::default();
+    doubles.iter().for_each(|double| add_note(client, &mut batch, double, &[]));
+    let answers = client.send(batch, deadline);
+    let noted = doubles.into_iter().zip(answers.replies());
+    noted.map(|(double, why)| Ok((double, if why?.is("copy") { Kept::Copy } else { Kept::Conflict }))).collect()
+}
+
+/// Gives the new shard a copy, once.
+pub(super) fn copy(client: &Client, relocation: &Relocation, deadline: Instant) -> Result<()> {
+    let Relocation { key, from, to } = relocation;
+    let is_noted = Batch::of(*to, &[b"HEXISTS", &hash_at(client, *to), &field(*from, key)]);
+    if client.send(is_noted, deadline).reply(0)?.int() == Some(1) {
+        return Ok(());
+    }
+    loop {
+        if let Some(dump) = Dump::fetch(client, &End { key: key.clone(), place: *from }, usize::MAX, deadline)? {
+            let mut batch = Batch::default();
+            add_note(client, &mut batch, relocation, &[dump.ttl().as_bytes(), &dump.bytes]);
+            return client.send(batch, deadline).reply(0).map(drop);
+        }
+        // It may be on its way, and to this very shard.
+        let journal = client.topology.own_key(*from, &[JOURNAL]);
+        let answers = client.send(Batch::of(*from, &[b"HGET", &journal, &[LEAVING, key].concat()]), deadline);
+        let Some(entry) = answers.reply(0)?.bytes() else { return Ok(()) };
+        relocation.settle(client, entry, deadline)?;
+    }
+}
+
+/// Drops the notes at `place` about keys that have left their old shards.
+pub fn forget_settled(client: &Client, shards: &Shards, place: Place) -> Result<()> {
+    let hash = hash_at(client, place);
+    let answers = client.send(Batch::of(place, &[b"HKEYS", &hash]), client.deadline());
+    let notes = answers.reply(0)?.strings().filter_map(|field| {
+        let (from, key) = field.split_at(memchr::memchr(b':', field)?);
+        let from: Place = str::from_utf8(from).ok()?.parse().ok()?;
+        (from < shards.count() || shards.previous_places().contains(&from)).then_some((field, from, &key[1..]))
+    });
+    let notes: Vec<_> = notes.collect();
+    let mut looks = Batch::default();
+    notes.iter().for_each(|(_, from, key)| looks.add(*from, &[b"EXISTS", key]));
+    let mut deletions = Batch::default();
+    for ((field, ..), exists) in notes.iter().zip(client.send(looks, client.deadline()).replies()) {
+        if exists?.int() == Some(0) {
+            deletions.add(place, &[b"HDEL", &hash, field]);
+        }
+    }
+    client.send(deletions, client.deadline()).replies().try_for_each(|reply| reply.map(drop))
+}

@@ -1,0 +1,70 @@
+//! Whether a command that got no good reply is sent again. No I/O.
+
+use crate::routing::Failover;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setback {
+    /// The server did not run it, and it belongs elsewhere or later: MOVED, TRYAGAIN, READONLY and their kin.
+    Redirected,
+    /// The server did not run it, and may no longer be the primary: NOREPLICAS, LOADING or MASTERDOWN.
+    Unfit,
+    /// No connection was made.
+    Unreached,
+    /// The link was lost before the command had left whole.
+    LostUnsent,
+    /// The link was lost after the command had left. It is a read, and no write is in doubt on that link.
+    LostRead,
+    /// A write is in doubt, time is up, or trying again cannot help.
+    Final,
+}
+
+/// How a command may still be sent again. Following a redirect or a failover is limited only by the deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allowance {
+    /// Also once to the same server.
+    Unspent,
+    Spent,
+    /// Never, since it belongs to the connection that holds a WATCH.
+    Nothing,
+}
+
+/// The allowance that the command is sent again with, or `None` if it keeps its error.
+pub fn decide(setback: Setback, failover: Failover, allowance: Allowance) -> Option<Allowance> {
+    use {Failover::*, Setback::*};
+    match (setback, failover, allowance) {
+        (_, _, Allowance::Nothing) => None,
+        (Redirected | Unreached | LostUnsent, Possible, _) => Some(allowance),
+        (LostUnsent | LostRead, _, Allowance::Unspent) | (Unfit, Possible, Allowance::Unspent) => {
+            Some(Allowance::Spent)
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Allowance::*;
+    use super::Failover::*;
+    use super::Setback::*;
+    use super::decide;
+
+    #[test]
+    fn every_case() {
+        let cases = [(Possible, Unspent), (Possible, Spent), (Impossible, Unspent), (Impossible, Spent)];
+        for (setback, expected) in [
+            (Redirected, [Some(Unspent), Some(Spent), None, None]),
+            (Unfit, [Some(Spent), None, None, None]),
+            (Unreached, [Some(Unspent), Some(Spent), None, None]),
+            (LostUnsent, [Some(Unspent), Some(Spent), Some(Spent), None]),
+            (LostRead, [Some(Spent), None, Some(Spent), None]),
+            (Final, [None; 4]),
+        ] {
+            assert_eq!(
+                cases.map(|(failover, allowance)| decide(setback, failover, allowance)),
+                expected,
+                "{setback:?}"
+            );
+            assert_eq!([Possible, Impossible].map(|failover| decide(setback, failover, Nothing)), [None; 2]);
+        }
+    }
+}

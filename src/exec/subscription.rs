@@ -1,0 +1,192 @@
+//! Listens to channels on several servers. A silent link is sent a PING, and must answer it.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Binding, Client};
+use crate::error::{Error, ErrorKind, Result};
+use crate::resp::{Reply, encode};
+use crate::routing::{Place, Route};
+use crate::transport::{Claim, ExchangeOptions, Linger, Pin, ServerBatch, exchange};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NameKind {
+    Channel,
+    Pattern,
+}
+
+pub struct Message<'a> {
+    pub pattern: Option<&'a [u8]>,
+    pub channel: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+/// The connection to one server.
+struct Link {
+    place: Place,
+    route: Route,
+    names: BTreeSet<Vec<u8>>,
+    outbox: Vec<u8>,
+    is_open: bool,
+    heard_at: Instant,
+    /// Since when an answer has been due.
+    asked_at: Option<Instant>,
+}
+
+pub struct Subscription {
+    pin: Pin,
+    kind: NameKind,
+    links: Vec<Link>,
+}
+
+/// What one wait brought.
+pub struct Delivery {
+    batches: Vec<ServerBatch>,
+    pub failure: Option<Error>,
+}
+
+impl Delivery {
+    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+        self.batches.iter().flat_map(ServerBatch::replies).filter_map(|reply| match reply.fields().map(Reply::bytes) {
+            [Some(b"message"), Some(channel), Some(payload), _] => Some(Message { pattern: None, channel, payload }),
+            [Some(b"pmessage"), pattern, Some(channel), Some(payload)] => Some(Message { pattern, channel, payload }),
+            _ => None,
+        })
+    }
+}
+
+/// Each server publishes its own keyspace notifications, on channels that know nothing of our prefix.
+fn is_servers_own(name: &[u8]) -> bool {
+    let Some(rest) = name.strip_prefix(b"__key") else { return false };
+    let rest = rest.strip_prefix(b"space").or(rest.strip_prefix(b"event")).unwrap_or(rest);
+    rest.first().is_some_and(|next| b"@*?[".contains(next))
+}
+
+/// The name as the server knows it.
+fn full_name(client: &Client, name: &[u8]) -> Vec<u8> {
+    if is_servers_own(name) { name.to_vec() } else { client.prefixed(name).full }
+}
+
+impl Subscription {
+    /// Nothing is sent before the first `receive`.
+    pub fn new(client: &Client, binding: Option<Binding>, names: &[Vec<u8>], kind: NameKind) -> Result<Self> {
+        let (topology, deadline) = (&client.topology, client.deadline());
+        let mut subscription = Self { pin: Pin::unique(), kind, links: Vec::new() };
+        let is_for_all =
+            |name: &[u8]| is_servers_own(name) || (kind == NameKind::Pattern && topology.shards().is_some());
+        let needs_all = binding.is_none() && names.iter().any(|name| is_for_all(name));
+        let every_place = if needs_all { topology.every_place(client.lookup(deadline))? } else { Default::default() };
+        for name in names {
+            // A Cluster carries what clients publish to every node, so one link serves all such channels.
+            let placed_by = if topology.shards().is_some() { name } else { &names[0] };
+            let own =
+                [binding.map_or_else(|| topology.place(client.prefixed(placed_by).key()), |binding| binding.place)];
+            for &place in if needs_all && is_for_all(name) { &every_place[..] } else { &own } {
+                subscription.add(place, client.route(place, deadline)?, full_name(client, name));
+            }
+        }
+        Ok(subscription)
+    }
+
+    fn add(&mut self, place: Place, route: Route, name: Vec<u8>) {
+        // Channels belong to the server, whatever the db.
+        let index =
+            self.links.iter().position(|link| link.route.server.host == route.server.host).unwrap_or_else(|| {
+                let (now, (names, outbox)) = (Instant::now(), Default::default());
+                self.links.push(Link {
+                    place,
+                    route,
+                    names,
+                    outbox,
+                    is_open: false,
+                    heard_at: now,
+                    asked_at: Some(now),
+                });
+                self.links.len() - 1
+            });
+        let verb: &[u8] = if self.kind == NameKind::Pattern { b"PSUBSCRIBE" } else { b"SUBSCRIBE" };
+        let link = &mut self.links[index];
+        if !link.names.contains(&name) {
+            encode::command(&mut link.outbox, &[verb, &name]);
+            link.names.insert(name);
+        }
+    }
+
+    /// No names means all. Gives each name as the server knows it, and whether it was subscribed to.
+    pub fn remove(own: Option<&mut Self>, client: &Client, names: &[Vec<u8>], kind: NameKind) -> Vec<(Vec<u8>, bool)> {
+        let links = own.filter(|own| own.kind == kind).map_or(&mut [][..], |own| &mut own.links);
+        let names: BTreeSet<Vec<u8>> = match names {
+            [] => links.iter().flat_map(|link| link.names.iter().cloned()).collect(),
+            _ => names.iter().map(|name| full_name(client, name)).collect(),
+        };
+        let verb: &[u8] = if kind == NameKind::Pattern { b"PUNSUBSCRIBE" } else { b"UNSUBSCRIBE" };
+        let leave = |name: Vec<u8>| {
+            let left = links.iter_mut().filter_map(|link| link.names.remove(&name).then_some(link));
+            let count = left.map(|link| encode::command(&mut link.outbox, &[verb, &name])).count();
+            (name, count > 0)
+        };
+        names.into_iter().map(leave).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.links.iter().all(|link| link.names.is_empty())
+    }
+
+    /// False for a message that was on its way when its channel was left.
+    pub fn wants(&self, message: &Message<'_>) -> bool {
+        self.links.iter().any(|link| link.names.contains(message.pattern.unwrap_or(message.channel)))
+    }
+
+    /// Waits for messages, at most one slice.
+    pub fn receive(&mut self, client: &Client) -> Delivery {
+        let (now, heartbeat, patience) = (Instant::now(), client.options().heartbeat, client.options().read_timeout);
+        let is_opening = self.links.iter().any(|link| !link.is_open);
+        let mut batches: Vec<_> =
+            self.links.iter_mut().map(|link| link.next_batch(&self.pin, now, heartbeat)).collect();
+        let next_duty = |link: &Link| link.asked_at.map_or(link.heard_at + heartbeat, |asked| asked + patience);
+        let longest = now + if is_opening { patience } else { client.longest_slice() };
+        let deadline = self.links.iter().map(next_duty).fold(longest, Instant::min);
+
+        let any_spoke =
+            |batches: &[ServerBatch]| batches.iter().any(ServerBatch::is_finished).then_some(Duration::ZERO);
+        let linger = (!is_opening).then_some(&any_spoke as Linger<'_>);
+        exchange(&mut batches, ExchangeOptions { owner: &client.shared.owner, deadline, blocks: true, linger });
+
+        let failures: Vec<_> =
+            self.links.iter_mut().zip(&batches).filter_map(|(link, batch)| link.check(client, batch)).collect();
+        Delivery { batches, failure: Error::join(&failures) }
+    }
+}
+
+impl Link {
+    fn next_batch(&mut self, pin: &Pin, now: Instant, heartbeat: Duration) -> ServerBatch {
+        if self.asked_at.is_none() && now >= self.heard_at + heartbeat {
+            encode::command(&mut self.outbox, &[b"PING"]);
+            self.asked_at = Some(now);
+        }
+        let mut batch = Route { server: Arc::clone(&self.route.server), ..self.route }.into_batch();
+        batch.claim =
+            if mem::replace(&mut self.is_open, true) { Claim::Pinned(pin.id()) } else { Claim::ToPin(pin.id()) };
+        batch.listens = true;
+        batch.push(&mem::take(&mut self.outbox), 0);
+        batch
+    }
+
+    /// Notes what was heard, and gives the failure if the link has failed.
+    fn check(&mut self, client: &Client, batch: &ServerBatch) -> Option<Error> {
+        let (now, name) = (Instant::now(), || client.topology.name(self.place));
+        if batch.has_received {
+            (self.heard_at, self.asked_at) = (now, None);
+        }
+        let error = match (batch.replies().find_map(Reply::error), &batch.failure) {
+            (Some(line), _) => Error::from_reply(name(), line),
+            (None, Some(failure)) => failure.error(&name()),
+            _ if now < self.asked_at? + client.options().read_timeout => return None,
+            _ => Error::on_shard(ErrorKind::Connection, &name(), "timed out waiting for a reply"),
+        };
+        client.topology.router().doubt(self.place, &batch.server);
+        Some(error)
+    }
+}

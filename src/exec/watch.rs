@@ -1,0 +1,76 @@
+//! WATCH. An object and its nodes share their watches, so that one guards a transaction begun on any of them.
+
+use std::cell::RefCell;
+
+use super::colocate::Colocator;
+use super::{Binding, Client, SendOptions};
+use crate::command::Batch;
+use crate::error::{Error, Result};
+use crate::routing::{Place, Topology};
+use crate::transport::{Claim, Pin};
+
+/// The watched keys of one database.
+pub struct Watch {
+    pub pin: Pin,
+    pub place: Place,
+    /// One of them, for messages.
+    pub key: Vec<u8>,
+    /// The object or nodes that asked for it. Their next transaction must run in its place.
+    askers: Vec<Option<Binding>>,
+}
+
+#[derive(Default)]
+pub struct Watches(RefCell<Vec<Watch>>);
+
+impl Watches {
+    /// `batch` holds the one WATCH.
+    pub fn add(&self, client: &Client, binding: Option<Binding>, mut batch: Batch) -> Result<()> {
+        let key = batch.keys(&batch.requests[0]).next().map(|key| key.full.to_vec());
+        let key = key.ok_or_else(|| Error::value("watch(): give at least one key"))?;
+        let mut watches = self.0.borrow_mut();
+        let own =
+            watches.iter().find(|watch| watch.askers.contains(&binding)).map(|watch| (watch.place, &watch.key[..]));
+        let place =
+            Colocator { client, binding }.place_of_request(&batch, &batch.requests[0], own)?.unwrap_or_default();
+
+        let earlier = watches.iter_mut().find(|watch| client.topology.is_same_database(watch.place, place));
+        let pin = Pin::unique();
+        let claim = earlier.as_ref().map_or(Claim::ToPin(pin.id()), |watch| Claim::Pinned(watch.pin.id()));
+        client
+            .execute(&mut batch, SendOptions { binding, claim, ..SendOptions::until(client.deadline()) })?
+            .reply(0)?;
+        match earlier {
+            Some(watch) if watch.askers.contains(&binding) => {}
+            Some(watch) => watch.askers.push(binding),
+            None => watches.push(Watch { pin, place, key, askers: vec![binding] }),
+        }
+        Ok(())
+    }
+
+    /// Cannot fail: where UNWATCH does, the socket is closed, which ends the watch as well.
+    pub fn end(&self, client: &Client, binding: Option<Binding>) {
+        let at_node = || self.take_at(&client.topology, binding?.place);
+        let Some(Watch { pin, place, .. }) = self.take_own(binding).or_else(at_node) else { return };
+        let options = SendOptions { claim: Claim::Pinned(pin.id()), ..SendOptions::until(client.deadline()) };
+        if client.execute(&mut Batch::of(place, &[b"UNWATCH"]), options).is_ok_and(|answers| answers.reply(0).is_ok()) {
+            pin.lift();
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
+    /// Closes their connections.
+    pub fn clear(&self) {
+        self.0.take();
+    }
+
+    pub(super) fn take_own(&self, binding: Option<Binding>) -> Option<Watch> {
+        self.0.borrow_mut().extract_if(.., |watch| watch.askers.contains(&binding)).next()
+    }
+
+    pub(super) fn take_at(&self, topology: &Topology, place: Place) -> Option<Watch> {
+        self.0.borrow_mut().extract_if(.., |watch| topology.is_same_database(watch.place, place)).next()
+    }
+}

@@ -1,0 +1,47 @@
+//! The loop of `subscribe()` and `psubscribe()`.
+
+use super::Handle;
+use crate::error::{Error, Result};
+use crate::exec::{Message, NameKind, Subscription};
+
+/// The userland side. An `Err` ends the subscription.
+pub trait Listener {
+    fn receive(&self, message: &Message<'_>) -> Result<()>;
+    fn run_signal_handlers(&self) -> Result<()>;
+}
+
+impl Handle {
+    /// Returns when nothing is subscribed to any more.
+    pub fn subscribe(&self, names: &[Vec<u8>], kind: NameKind, listener: &dyn Listener) -> Result<()> {
+        self.require_atomic("subscribe")?;
+        if self.subscription.borrow().is_some() {
+            return Err(Error::refused("this object is already subscribed: name all channels in one call"));
+        }
+        self.refuse_behind_proxy("a proxy passes no subscriptions")?;
+        if names.is_empty() {
+            return Err(Error::value("give at least one channel or pattern"));
+        }
+        self.subscription.replace(Some(Subscription::new(&self.client, self.binding, names, kind)?));
+        let ended = self.listen(listener);
+        self.subscription.take();
+        ended
+    }
+
+    fn listen(&self, listener: &dyn Listener) -> Result<()> {
+        let receive =
+            || Some(self.subscription.borrow_mut().as_mut().filter(|own| !own.is_empty())?.receive(&self.client));
+        let is_wanted =
+            |message: &Message<'_>| self.subscription.borrow().as_ref().is_some_and(|own| own.wants(message));
+        while let Some(delivery) = receive() {
+            // What did arrive is delivered before a failure is told.
+            delivery.messages().filter(is_wanted).try_for_each(|message| listener.receive(&message))?;
+            delivery.failure.map_or_else(|| listener.run_signal_handlers(), Err)?;
+        }
+        Ok(())
+    }
+
+    /// No names means all. Gives each name as the server knows it, and whether it was subscribed to.
+    pub fn unsubscribe(&self, names: &[Vec<u8>], kind: NameKind) -> Vec<(Vec<u8>, bool)> {
+        Subscription::remove(self.subscription.borrow_mut().as_mut(), &self.client, names, kind)
+    }
+}

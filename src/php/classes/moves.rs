@@ -1,0 +1,94 @@
+//! `recoverMoves()` and `rebalance()`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::prelude::*;
+use crate::exec::Client;
+use crate::recipes::rebalance::{Names, Progress, Rebalancer};
+use crate::recipes::recover::settle_all;
+
+const OLDER_THAN: &[Param] = &[float("olderThan").or("30.0")];
+const REBALANCE: &[Param] = &[
+    callable("progress")
+        .typed("callable|null")
+        .or("null")
+        .documented("(callable(array{moved: int, scanned: int, total: int, pass: int}): mixed)|null"),
+    callable("placedBy").typed("callable|null").or("null").documented("(callable(string): (string|int|null))|null"),
+    boolean("dryRun").or("false"),
+];
+const RECOVERY: &str = "array{completed: int, restored: int, parked: list<string>, foreign: int, exhaustive: bool, \
+                        failures?: list<string>}";
+const REPORT: &str = "array{moved: int, skipped: list<string>, conflicts: list<string>, skipped_count: int, conflict_count: int, \
+                      routes: list<array{from: string, to: string, keys: int}>, left_behind: list<string>, left_behind_count: int}";
+
+#[rustfmt::skip]
+pub const METHODS: &[Method] = &[
+    Method::new("recoverMoves", OLDER_THAN, RECOVERY, "Settles the moves that dead clients left.", recover_moves),
+    Method::new("rebalance", REBALANCE, REPORT, "Moves all keys from the previous layout.", rebalance),
+];
+
+fn recover_moves(call: &Call<'_>) -> Result<Zval> {
+    let (values, handle) = (plain(call)?, &call.state::<ClientObject>()?.handle);
+    handle.require_atomic("recoverMoves")?;
+    let older_than =
+        if values[0].is_null() { Duration::from_secs(30) } else { about("olderThan", values[0].seconds())? };
+    let recovery = settle_all(&handle.client, |entry| entry.is_older_than(older_than))?;
+    let failures: BTreeSet<&str> = recovery.failures.iter().map(Error::message).collect();
+    let report = [
+        ("completed", recovery.completed.into()),
+        ("restored", recovery.restored.into()),
+        ("parked", Value::list(recovery.parked.iter().map(|name| name[..].into()))),
+        ("foreign", recovery.foreign.into()),
+        ("exhaustive", Value::Bool(!handle.client.options().proxy && failures.is_empty())),
+    ];
+    let failures = (!failures.is_empty()).then(|| ("failures", Value::list(failures.into_iter().map(Value::from))));
+    Ok(to_zval(&Value::map(report.into_iter().chain(failures))))
+}
+
+fn rebalance(call: &Call<'_>) -> Result<Zval> {
+    let (values, handle) = (plain(call)?, &call.state::<ClientObject>()?.handle);
+    handle.require_atomic("rebalance")?;
+    let callback = |position: usize| call.arguments().get(position).filter(|given| !given.is_null());
+    let on_progress = |&Progress { moved, scanned, total, pass, .. }: &Progress| {
+        let counts = [("moved", moved), ("scanned", scanned), ("total", total), ("pass", pass)];
+        let counts = Value::map(counts.map(|(name, count)| (name, count.into())));
+        callback(0).map(|callback| engine::call_for_effect(callback, &mut [to_zval(&counts)])).transpose()?;
+        engine::run_signal_handlers()
+    };
+    let placed_by = |key: &[u8]| {
+        let Some(callback) = callback(1) else { return Ok(None) };
+        match engine::call(callback, &mut [engine::string(key)])? {
+            beside if beside.is_null() || beside.is_false() => Ok(None),
+            beside => match (engine::bytes_of(&beside), beside.long()) {
+                (Some(name), _) => Ok(Some(name.to_vec())),
+                (_, Some(number)) => Ok(Some(number.to_string().into_bytes())),
+                _ => Err(Error::new(ErrorKind::Type, "$placedBy must return a key or null")),
+            },
+        }
+    };
+    let client = &*handle.client;
+    let progress =
+        Rebalancer { client, is_dry_run: values[2].truthy(), placed_by: &placed_by, on_progress: &on_progress }
+            .run()?;
+    Ok(to_zval(&report(client, &progress)))
+}
+
+fn report(client: &Client, progress: &Progress) -> Value<'static> {
+    let name = |place| Value::from(client.topology.name(place).into_bytes());
+    let routes = progress
+        .by_route
+        .iter()
+        .map(|(&(from, to), &keys)| Value::map([("from", name(from)), ("to", name(to)), ("keys", keys.into())]));
+    let list = |names: &Names| Value::list(names.names.iter().cloned().map(Value::from));
+    Value::map([
+        ("moved", progress.moved.into()),
+        ("skipped", list(&progress.skipped)),
+        ("conflicts", list(&progress.conflicts)),
+        ("skipped_count", progress.skipped.count.into()),
+        ("conflict_count", progress.conflicts.count.into()),
+        ("routes", Value::list(routes)),
+        ("left_behind", list(&progress.left_behind)),
+        ("left_behind_count", progress.left_behind.count.into()),
+    ])
+}

@@ -1,0 +1,148 @@
+//! The outcomes of a batch as PHP values, with false or an exception for each that failed.
+
+use std::collections::HashMap;
+use std::slice;
+
+use super::prelude::*;
+use crate::command::{Batch, Request, Words};
+use crate::error::quoted;
+use crate::exec::{Answers, Outcome};
+use crate::handle::{Handle, Mode};
+use crate::php::convert::reply::Decoder;
+use crate::php::exceptions;
+
+pub struct Results<'a> {
+    handle: &'a Handle,
+    batch: &'a Batch,
+    answers: &'a Answers,
+    decoder: Decoder,
+}
+
+/// The failures of a pipeline or a transaction.
+#[derive(Default)]
+struct Failures {
+    errors: Vec<Error>,
+    /// By message, so that a million commands on one dead shard share one exception.
+    objects: HashMap<String, Zval>,
+}
+
+impl<'a> Results<'a> {
+    #[inline]
+    pub fn new(handle: &'a Handle, batch: &'a Batch, answers: &'a Answers) -> Self {
+        Self { handle, batch, answers, decoder: Decoder(handle.client.options().format.clone()) }
+    }
+
+    #[inline]
+    pub fn of_call(&self) -> Result<Zval> {
+        self.value(&self.batch.requests[0], &self.answers.outcomes[0])
+    }
+
+    /// The elements of a page, without its cursor.
+    pub fn of_scan(&self) -> Result<Zval> {
+        let (request, Ok(page)) = (&self.batch.requests[0], self.answers.reply(0)) else { return self.of_call() };
+        self.decoder.value(request.shape, page.fields::<2>()[1], self.batch.arguments(request))
+    }
+
+    /// If any command failed, it throws, and the exception has the results.
+    pub fn of_exec(&self, mode: Mode) -> Result<Zval> {
+        let (requests, mut failures) = (&mut self.batch.requests.iter(), Failures::default());
+        let results = match &self.answers.outcomes[..] {
+            [transaction] if mode == Mode::Multi => self.next(transaction, requests, &mut failures),
+            outcomes => self.list(outcomes, requests, &mut failures),
+        }?;
+        match Error::join(&failures.errors) {
+            Some(error) => Err(exceptions::throw(&error, Some(results).filter(Zval::is_array))),
+            None => Ok(results),
+        }
+    }
+
+    fn list(
+        &self,
+        outcomes: &[Outcome],
+        requests: &mut slice::Iter<'_, Request>,
+        failures: &mut Failures,
+    ) -> Result<Zval> {
+        engine::list(outcomes.iter(), |outcome| self.next(outcome, requests, failures))
+    }
+
+    /// The result of the next request or transaction, or the exception that stands in its place.
+    #[inline(always)]
+    fn next(
+        &self,
+        outcome: &Outcome,
+        requests: &mut slice::Iter<'_, Request>,
+        failures: &mut Failures,
+    ) -> Result<Zval> {
+        let value = match outcome {
+            Outcome::Committed(inner) => return self.list(inner, requests, failures),
+            Outcome::Aborted { requests: count, error } => {
+                requests.take(*count as usize).for_each(drop);
+                error.as_ref().map_or(Ok(engine::boolean(false)), |error| false_for(self.handle, error, None))
+            }
+            _ => requests.next().map_or(Ok(engine::null()), |request| self.value(request, outcome)),
+        };
+        value.or_else(|error| failures.stand_in(error))
+    }
+
+    #[inline(always)]
+    fn value(&self, request: &Request, outcome: &Outcome) -> Result<Zval> {
+        match outcome {
+            Outcome::Reply(span) => {
+                self.decoder.value(request.shape, self.answers.at(*span), self.batch.arguments(request))
+            }
+            _ => self.value_without_reply(request, outcome),
+        }
+    }
+
+    #[inline(never)]
+    fn value_without_reply(&self, request: &Request, outcome: &Outcome) -> Result<Zval> {
+        let Self { batch, answers, decoder, .. } = self;
+        match outcome {
+            Outcome::Int(number) => Ok(Decoder::int(request.shape, *number)),
+            Outcome::List(spans) => decoder.elements(request.shape, spans.iter().map(|span| answers.at(*span))),
+            Outcome::ByShard(shards) => {
+                let mut map = engine::Map::with_capacity(shards.len());
+                for (address, span) in shards {
+                    map.insert(
+                        address.as_bytes(),
+                        decoder.value(request.shape, answers.at(*span), batch.arguments(request))?,
+                    );
+                }
+                Ok(map.finish())
+            }
+            Outcome::Failed(error) => {
+                let subject = || format!("{} {}", batch.label(request), quoted(batch.arguments(request).at(0)));
+                false_for(self.handle, error, request.raises_notice.then(subject))
+            }
+            Outcome::Skipped => Ok(engine::boolean(false)),
+            _ => Err(Error::new(ErrorKind::OutcomeUnknown, "no reply came")),
+        }
+    }
+}
+
+/// False for an error reply that the option `errors` lets pass, with a notice about `subject` if one is due.
+#[cold]
+pub fn false_for(handle: &Handle, error: &Error, subject: Option<String>) -> Result<Zval> {
+    if let Some(notice) = handle.tolerate(error, subject)? {
+        engine::notice(&notice)?;
+    }
+    Ok(engine::boolean(false))
+}
+
+impl Failures {
+    #[cold]
+    fn stand_in(&mut self, error: Error) -> Result<Zval> {
+        // An error handler or a `__wakeup` that throws must not cost the other commands their results.
+        if let Some(thrown) = engine::catch() {
+            self.errors.push(Error::refused("userland code threw while a result was read; see getResults()"));
+            return Ok(thrown);
+        }
+        if let Some(object) = self.objects.get(error.message()) {
+            return Ok(object.shallow_clone());
+        }
+        let object = exceptions::to_object(&error)?;
+        self.objects.insert(error.message().to_owned(), object.shallow_clone());
+        self.errors.push(error);
+        Ok(object)
+    }
+}

@@ -1,0 +1,270 @@
+//! Scans the previous shards and moves every key that the current layout puts elsewhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::queue;
+use super::recover::settle_all;
+use super::scan::KeyPages;
+use crate::command::Batch;
+use crate::error::{Error, ErrorKind, Result};
+use crate::exec::Client;
+use crate::exec::moves::{Dump, End, Ending, HELD, LEAVING, Purpose, Urgency};
+use crate::exec::reshard::kept::{self, Kept};
+use crate::exec::reshard::{ID_KEYS, KEYS_AT_ONCE, Relocation, carry, find_too_large};
+use crate::resp::ErrorCode;
+use crate::routing::{OWN_KEYS, Place, Shards};
+
+/// Beyond this many names, a list in the report stops growing and its count goes on.
+const MOST_NAMES: usize = 10_000;
+/// A pass that moves nothing ends the work. Only clients on the old layout can keep that from happening.
+const MOST_PASSES: usize = 5;
+const PAGE_SIZE: i64 = 1000;
+/// The largest key with which a dry run tries a route.
+const LARGEST_SAMPLE: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Names {
+    pub names: BTreeSet<Vec<u8>>,
+    pub count: usize,
+}
+
+impl Names {
+    fn add(&mut self, name: &[u8]) {
+        if self.names.len() >= MOST_NAMES || self.names.insert(name.to_vec()) {
+            self.count += 1;
+        }
+    }
+}
+
+/// `moved` and `by_route` count all passes; the rest is of the latest.
+#[derive(Default)]
+pub struct Progress {
+    pub pass: usize,
+    pub scanned: usize,
+    /// Keys on the previous shards when the pass began.
+    pub total: usize,
+    pub moved: usize,
+    pub by_route: BTreeMap<(Place, Place), usize>,
+    pub skipped: Names,
+    /// The skipped keys that no client will find once `previous` is removed.
+    pub left_behind: Names,
+    pub conflicts: Names,
+    /// Keys that were still to move, whoever moved them.
+    met: usize,
+    /// Why keys must wait for a later pass: their new shard is full until its own have left.
+    deferred: Option<Error>,
+    /// By the key of their ready lists.
+    immovable_queues: BTreeSet<Vec<u8>>,
+    tried_routes: BTreeSet<(Place, Place)>,
+}
+
+impl Progress {
+    fn leave_behind(&mut self, name: &[u8]) {
+        self.skipped.add(name);
+        self.left_behind.add(name);
+    }
+
+    fn count_moved(&mut self, relocation: &Relocation) {
+        (self.met, self.moved) = (self.met + 1, self.moved + 1);
+        *self.by_route.entry((relocation.from, relocation.to)).or_default() += 1;
+    }
+}
+
+type PlacedBy<'a> = &'a dyn Fn(&[u8]) -> Result<Option<Vec<u8>>>;
+
+pub struct Rebalancer<'a> {
+    pub client: &'a Client,
+    /// Only counts what would move.
+    pub is_dry_run: bool,
+    /// Names the key that a key was put beside. Both are without the prefix.
+    pub placed_by: PlacedBy<'a>,
+    pub on_progress: &'a dyn Fn(&Progress) -> Result<()>,
+}
+
+impl Rebalancer<'_> {
+    pub fn run(&self) -> Result<Progress> {
+        let Some(shards) = self.client.topology.shards() else {
+            return Err(Error::refused("rebalance() does not apply to Redis Cluster: use redis-cli --cluster"));
+        };
+        let places: BTreeSet<Place> = shards.previous_places().iter().copied().collect();
+        if places.is_empty() {
+            return Err(Error::refused("rebalance() needs the option previous: the shards that keys are moving from"));
+        }
+        let (mut progress, mut passes_left) = (Progress::default(), MOST_PASSES);
+        while passes_left > 0 {
+            let Progress { pass, moved, by_route, .. } = progress;
+            progress = Progress { pass: pass + 1, moved, by_route, ..Progress::default() };
+            self.pass(shards, &places, &mut progress)?;
+            match progress.deferred.take() {
+                _ if self.is_dry_run => return Ok(progress),
+                Some(full) if progress.moved == moved => return Err(full),
+                Some(_) => {}
+                None if progress.met == 0 => {
+                    shards
+                        .distinct_places()
+                        .iter()
+                        .try_for_each(|&place| kept::forget_settled(self.client, shards, place))?;
+                    return Ok(progress);
+                }
+                None => passes_left -= 1,
+            }
+        }
+        Err(Error::refused("keys keep appearing on the previous shards: some client still uses the old configuration"))
+    }
+
+    fn pass(&self, shards: &Shards, places: &BTreeSet<Place>, progress: &mut Progress) -> Result<()> {
+        let client = self.client;
+        if !self.is_dry_run {
+            let recovery = settle_all(client, |entry| entry.purpose == Purpose::Reshard || entry.is_overdue())?;
+            Error::join(&recovery.failures).map_or(Ok(()), Err)?;
+            progress.moved += recovery.completed;
+            recovery.parked.iter().for_each(|name| progress.conflicts.add(name));
+            places.iter().try_for_each(|&place| self.find_immovable_queues(shards, place, progress))?;
+        }
+        for &place in places {
+            progress.total +=
+                client.send(Batch::of(place, &[b"DBSIZE"]), client.deadline()).reply(0)?.int().unwrap_or(0) as usize;
+        }
+        places.iter().try_for_each(|&place| self.scan(shards, place, progress))
+    }
+
+    /// A queue moves whole or not at all, so its keys are measured before any of them moves.
+    fn find_immovable_queues(&self, shards: &Shards, from: Place, progress: &mut Progress) -> Result<()> {
+        let (client, mut pages, mut queues) = (self.client, KeyPages::new(from), BTreeSet::new());
+        while let Some(keys) = pages.next(client, &queue::own_keys_pattern(), PAGE_SIZE)? {
+            queues.extend(keys.iter().filter_map(|key| queue::ready_key_of(key)).map(<[u8]>::to_vec));
+        }
+        for ready in queues {
+            let Some(name) = ready.strip_prefix(&client.options().prefix[..]) else { continue };
+            let group = queue::keys_of(client, name);
+            let to = shards.place(group.first.key());
+            let relocations: Vec<_> = group.names().map(|key| Relocation { key: key.to_vec(), from, to }).collect();
+            if !shards.is_same_database(from, to) && find_too_large(client, &relocations, client.deadline())?.is_some()
+            {
+                progress.immovable_queues.insert(ready);
+            }
+        }
+        Ok(())
+    }
+
+    fn scan(&self, shards: &Shards, place: Place, progress: &mut Progress) -> Result<()> {
+        let mut pages = KeyPages::new(place);
+        while let Some(keys) = pages.next(self.client, b"*", PAGE_SIZE)? {
+            progress.scanned += keys.len();
+            let mut relocations = Vec::new();
+            for key in keys {
+                relocations.extend(self.relocation(shards, place, key, progress)?);
+            }
+            for some in relocations.chunks(KEYS_AT_ONCE) {
+                if self.is_dry_run { self.pretend_to_move(some, progress) } else { self.move_keys(some, progress) }?;
+            }
+            (self.on_progress)(progress)?;
+        }
+        Ok(())
+    }
+
+    /// `None` for a key that stays.
+    fn relocation(
+        &self,
+        shards: &Shards,
+        from: Place,
+        key: Vec<u8>,
+        progress: &mut Progress,
+    ) -> Result<Option<Relocation>> {
+        let Some(anchor) = self.anchor(&key, progress)? else { return Ok(None) };
+        let anchor = self.client.prefixed(&anchor);
+        let to = shards.place(anchor.key());
+        let is_explained = shards.previous_place(anchor.key()).is_some_and(|old| shards.is_same_database(old, from));
+        if shards.is_same_database(from, to) {
+            return Ok(None);
+        } else if progress.immovable_queues.contains(queue::ready_key_of(&key).unwrap_or(&key)) {
+            progress.leave_behind(self.bare(&key));
+        } else if is_explained {
+            return Ok(Some(Relocation { key, from, to }));
+        } else if from < shards.count() {
+            // Neither layout puts it here, so someone did by hand, beside a key that we were not told of.
+            progress.skipped.add(self.bare(&key));
+        } else {
+            progress.leave_behind(self.bare(&key));
+        }
+        Ok(None)
+    }
+
+    /// The name that places `key`, without the prefix. `None` for a key that is not ours to move.
+    fn anchor(&self, key: &[u8], progress: &mut Progress) -> Result<Option<Vec<u8>>> {
+        let prefix = self.client.options().prefix.clone();
+        if let Some(ready) = queue::ready_key_of(key) {
+            return Ok(ready.strip_prefix(&prefix[..]).map(<[u8]>::to_vec));
+        }
+        match (key.strip_prefix(OWN_KEYS.as_bytes()), key.strip_prefix(&prefix[..])) {
+            (Some(own), _) if own.starts_with(LEAVING) => progress.met += 1,
+            // A rename is carrying it, and this shard may be about to be switched off.
+            (Some(own), _) if own.starts_with(HELD) => progress.leave_behind(key),
+            (None, Some(name)) if name.starts_with(ID_KEYS) => progress.skipped.add(name),
+            (None, Some(name)) => return Ok(Some((self.placed_by)(name)?.unwrap_or_else(|| name.to_vec()))),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn move_keys(&self, relocations: &[Relocation], progress: &mut Progress) -> Result<()> {
+        let (client, mut doubles) = (self.client, Vec::new());
+        for (relocation, ending) in
+            relocations.iter().zip(carry(client, relocations, Urgency::Background, &|| client.deadline())?)
+        {
+            match ending {
+                Ok(Ending::Moved) => progress.count_moved(relocation),
+                Ok(Ending::Exists | Ending::Parked(_)) => doubles.push(relocation),
+                Ok(Ending::TooLarge(_)) => progress.leave_behind(self.bare(&relocation.key)),
+                Ok(_) => progress.met += 1,
+                Err(error) if error.code() == Some(ErrorCode::OutOfMemory) => progress.deferred = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        for (double, why) in kept::note_conflicts(client, doubles, client.deadline())? {
+            match why {
+                Kept::Conflict => progress.conflicts.add(self.bare(&double.key)),
+                // A node has been using its copy, and `placed_by` has now said that the key is that node's.
+                Kept::Copy => {
+                    client.send(Batch::of(double.from, &[b"DEL", &double.key]), client.deadline()).reply(0)?;
+                    progress.count_moved(double);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn pretend_to_move(&self, relocations: &[Relocation], progress: &mut Progress) -> Result<()> {
+        for relocation in relocations {
+            let route = (relocation.from, relocation.to);
+            if !progress.tried_routes.contains(&route) && self.try_route(relocation)? {
+                progress.tried_routes.insert(route);
+            }
+            progress.count_moved(relocation);
+        }
+        Ok(())
+    }
+
+    /// Fails if the new shard cannot read the old one's dumps. False if this key could not tell.
+    fn try_route(&self, Relocation { key, from, to }: &Relocation) -> Result<bool> {
+        let (client, name) = (self.client, |place| self.client.topology.name(place));
+        let dump = match Dump::fetch(client, &End { key: key.clone(), place: *from }, LARGEST_SAMPLE, client.deadline())
+        {
+            Err(error) if error.kind() == ErrorKind::Immovable => None,
+            fetched => fetched?,
+        };
+        let Some(dump) = dump else { return Ok(false) };
+        // With an expiry in the past, the server reads the dump and stores nothing.
+        let words: [&[u8]; 5] = [b"RESTORE", &client.topology.own_key(*to, &[b"probe"]), b"1", &dump.bytes, b"ABSTTL"];
+        match client.send(Batch::of(*to, &words), client.deadline()).reply(0) {
+            Err(error) if error.code() != Some(ErrorCode::OutOfMemory) => {
+                Err(error.about(format_args!("keys cannot move from {} to {}", name(*from), name(*to))))
+            }
+            _ => Ok(true),
+        }
+    }
+
+    fn bare<'k>(&self, key: &'k [u8]) -> &'k [u8] {
+        self.client.stored_key(key).bare()
+    }
+}

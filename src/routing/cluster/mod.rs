@@ -1,0 +1,196 @@
+//! A Redis Cluster. All objects of a process that have the same seeds share what is known of it.
+
+mod slot_map;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use slot_map::SlotMap;
+
+use super::{Failover, Lookup, Place, Redirect, Route, Router, discovery};
+use crate::config::{Address, Layout, Options, Server, Source};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memo::Memo;
+use crate::resp::{ErrorCode, ErrorLine};
+use crate::routing::placement::slot::SLOTS;
+use crate::transport::ServerBatch;
+
+/// A map this young is not read again for a MOVED, or for a slot that nobody serves.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+const SEEDS_AT_ONCE: usize = 16;
+const NODES_AT_ONCE: usize = 3;
+const UNKNOWN_ENDPOINT: &str = "the cluster names a primary \"?\", so it cannot be reached: give every node a \
+                                cluster-announce-hostname, or set cluster-preferred-endpoint-type to ip";
+
+static CLUSTERS: Memo<Vec<Arc<Server>>, Arc<Mutex<Known>>> = Memo::empty();
+
+#[derive(Default)]
+struct Known {
+    map: SlotMap,
+    /// `None` when the map must be read before its next use.
+    read_at: Option<Instant>,
+    /// The last failure to read it, with the deadline of the call that tried.
+    failure: Option<(Instant, Error)>,
+    doubted: Option<Arc<Server>>,
+    /// The servers of the places past the slots. It only grows, so that such a place never changes its meaning.
+    nodes: Vec<Arc<Server>>,
+}
+
+impl Known {
+    fn server(&self, place: Place) -> Option<&Arc<Server>> {
+        match (place as usize).checked_sub(SLOTS) {
+            Some(index) => self.nodes.get(index),
+            None => self.map.primary(place),
+        }
+    }
+
+    fn place_of_node(&mut self, server: Arc<Server>) -> Place {
+        let index = self.nodes.iter().position(|known| *known == server).unwrap_or_else(|| {
+            self.nodes.push(server);
+            self.nodes.len() - 1
+        });
+        (SLOTS + index) as Place
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.read_at.is_some_and(|at| at.elapsed() < FRESH_FOR)
+    }
+}
+
+pub struct Cluster {
+    seeds: Vec<Arc<Server>>,
+    known: Arc<Mutex<Known>>,
+}
+
+impl Cluster {
+    pub fn new(addresses: &[Address], options: &Options) -> Result<Self> {
+        let layout = Layout { hash_tags: options.layout.hash_tags.filter(|&on| !on), ..options.layout };
+        if !options.previous.is_empty() || layout != Layout::default() || options.proxy {
+            return Err(Error::value(
+                "previous, distribution, hash_tags and proxy do not apply to Redis Cluster, which places and moves keys itself",
+            ));
+        }
+        let seed = |address: &Address| match &address.source {
+            _ if address.db != 0 => Err(Error::value(format!("seed {}: Redis Cluster has only db 0", address.label))),
+            Source::Fixed(server) => Ok(Arc::clone(server)),
+            Source::Sentinel(_) => Err(Error::value("a seed of Redis Cluster cannot be given by Sentinel")),
+        };
+        let seeds = addresses.iter().map(seed).collect::<Result<Vec<_>>>()?;
+        Ok(Self { known: CLUSTERS.get_or_build(seeds.clone(), |_| Arc::default()), seeds })
+    }
+
+    /// Whether the place is one server instead of a slot.
+    pub fn is_node(place: Place) -> bool {
+        place as usize >= SLOTS
+    }
+
+    /// Reads the map afresh, since no redirect would tell of a primary that an old one lacks.
+    pub fn one_slot_per_primary(&self, lookup: Lookup<'_>) -> Result<Vec<Place>> {
+        self.read_map(lookup)?;
+        let known = self.known.lock();
+        if known.map.has_unknown_endpoint {
+            return Err(Error::new(ErrorKind::Connection, UNKNOWN_ENDPOINT));
+        }
+        Ok(known.map.first_slots())
+    }
+
+    /// The places of the primaries as servers, in the order of their slots.
+    pub fn read_primaries(&self, lookup: Lookup<'_>) -> Result<Vec<Place>> {
+        self.one_slot_per_primary(lookup).map(|_| self.known_primaries())
+    }
+
+    /// Like `read_primaries`, with no I/O.
+    pub fn known_primaries(&self) -> Vec<Place> {
+        let mut known = self.known.lock();
+        let slots = known.map.first_slots();
+        let servers: Vec<_> = slots.into_iter().filter_map(|slot| known.map.primary(slot).cloned()).collect();
+        servers.into_iter().map(|server| known.place_of_node(server)).collect()
+    }
+
+    /// Asks a few nodes at a time, the doubted one last, and takes the first answer.
+    fn read_map(&self, lookup: Lookup<'_>) -> Result<()> {
+        let known = self.known.lock();
+        if let Some((_, error)) = known.failure.as_ref().filter(|(deadline, _)| *deadline == lookup.deadline) {
+            return Err(error.clone());
+        }
+        let mut listed = HashSet::new();
+        let candidates = known.map.primaries.iter().chain(&self.seeds).chain(&known.map.replicas);
+        let mut nodes: Vec<_> = candidates.filter(|server| listed.insert(&server.host)).cloned().collect();
+        nodes.sort_by_key(|server| known.doubted.as_ref() == Some(server));
+        let at_once = if known.map.primaries.is_empty() { SEEDS_AT_ONCE } else { NODES_AT_ONCE };
+        drop(known);
+
+        let has_slots = |batch: &ServerBatch| batch.reply(0).is_some_and(|reply| reply.elements().len() > 0);
+        let linger = |batches: &[ServerBatch]| batches.iter().any(has_slots).then_some(Duration::ZERO);
+        let mut causes = Vec::new();
+        for servers in nodes.chunks(at_once) {
+            let batches = discovery::ask(servers, &[&[b"CLUSTER", b"SLOTS"]], lookup, &linger);
+            if let Some(map) = batches.iter().find_map(|batch| SlotMap::parse(batch.reply(0)?, &batch.server)) {
+                let mut known = self.known.lock();
+                (known.map, known.read_at, known.doubted) = (map, Some(Instant::now()), None);
+                return Ok(());
+            }
+            causes.extend(batches.iter().map(|batch| discovery::no_answer(batch, "it knows of no slots")));
+        }
+        let Some(error) = Error::join(&causes).map(|all| all.about("cannot read the cluster's slots")) else {
+            return Ok(());
+        };
+        self.known.lock().failure = Some((lookup.deadline, error.clone()));
+        Err(error)
+    }
+}
+
+impl Router for Cluster {
+    fn route(&self, place: Place, lookup: Lookup<'_>) -> Result<Route> {
+        let mut known = self.known.lock();
+        let is_known = known.server(place).is_some() && (known.read_at.is_some() || Self::is_node(place));
+        if !is_known && !known.is_fresh() {
+            drop(known);
+            self.read_map(lookup)?;
+            known = self.known.lock();
+        }
+        let why_not =
+            if known.map.has_unknown_endpoint { UNKNOWN_ENDPOINT } else { "no node of the cluster serves it" };
+        match known.server(place) {
+            Some(server) => Ok(Route::direct(Arc::clone(server), lookup)),
+            None => Err(Error::on_shard(ErrorKind::Connection, &format!("slot {place}"), why_not)),
+        }
+    }
+
+    fn failover(&self, place: Place) -> Failover {
+        if Self::is_node(place) { Failover::Impossible } else { Failover::Possible }
+    }
+
+    fn doubt(&self, _: Place, server: &Arc<Server>) {
+        let mut known = self.known.lock();
+        (known.read_at, known.doubted) = (None, Some(Arc::clone(server)));
+    }
+
+    fn redirect(&self, place: Place, line: ErrorLine<'_>, server: &Arc<Server>) -> Option<Redirect> {
+        match line.code() {
+            ErrorCode::TryAgain => {}
+            ErrorCode::ClusterDown => self.doubt(place, server),
+            code @ (ErrorCode::Moved | ErrorCode::Ask) => {
+                let (slot, endpoint, port) = line.redirect()?;
+                let mut known = self.known.lock();
+                let target = known.map.redirect_target(server, endpoint, port)?;
+                if code == ErrorCode::Ask {
+                    return Some(Redirect::Ask(target));
+                }
+                // Other slots have likely moved too. The map also has the name on a new node's certificate.
+                if !known.is_fresh() || (target.tls.is_some() && !known.map.primaries.contains(&target)) {
+                    known.read_at = None;
+                }
+                known.map.assign(slot as usize..=slot as usize, target);
+            }
+            _ => return None,
+        }
+        Some(Redirect::Again)
+    }
+
+    fn name(&self, place: Place) -> String {
+        self.known.lock().server(place).map_or_else(|| format!("slot {place}"), |server| server.host.to_string())
+    }
+}

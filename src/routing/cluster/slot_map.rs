@@ -1,0 +1,94 @@
+//! Which node has which slot, as one node has told it.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use crate::config::{Host, Server};
+use crate::resp::Reply;
+use crate::routing::Place;
+use crate::routing::placement::slot::SLOTS;
+
+/// What a node is called when the Cluster is set to name nodes by host name, and it has none.
+const UNKNOWN_ENDPOINT: &str = "?";
+
+#[derive(Default)]
+pub struct SlotMap {
+    pub primaries: Vec<Arc<Server>>,
+    pub replicas: Vec<Arc<Server>>,
+    /// For each slot, an index into `primaries`, or past its end.
+    owners: Vec<u16>,
+    /// Some slots have a primary that cannot be reached.
+    pub has_unknown_endpoint: bool,
+}
+
+impl SlotMap {
+    /// Reads the reply of `sender` to CLUSTER SLOTS.
+    pub fn parse(reply: Reply<'_>, sender: &Server) -> Option<Self> {
+        let mut map = Self::default();
+        for range in reply.elements() {
+            let [first, last] = range.fields().map(|slot| usize::try_from(slot.int()?).ok());
+            let mut nodes = range.elements().skip(2).map(|node| {
+                let [endpoint, port, _id, details] = node.fields();
+                let (port, name) = (port.int()?.try_into().ok()?, details.field("hostname").text());
+                node_named_by(sender, endpoint.text().unwrap_or_default(), port, name)
+            });
+            match nodes.next()? {
+                Some(primary) => map.assign(first?..=last?, primary),
+                None => map.has_unknown_endpoint = true,
+            }
+            for replica in nodes.flatten() {
+                if !map.replicas.contains(&replica) {
+                    map.replicas.push(replica);
+                }
+            }
+        }
+        (!map.primaries.is_empty() || map.has_unknown_endpoint).then_some(map)
+    }
+
+    pub fn primary(&self, slot: Place) -> Option<&Arc<Server>> {
+        self.primaries.get(usize::from(*self.owners.get(slot as usize)?))
+    }
+
+    pub fn assign(&mut self, slots: RangeInclusive<usize>, server: Arc<Server>) {
+        let index = self.primaries.iter().position(|known| *known == server).unwrap_or_else(|| {
+            self.primaries.push(server);
+            self.primaries.len() - 1
+        });
+        self.owners.resize(SLOTS, u16::MAX);
+        if let Some(owners) = self.owners.get_mut(slots) {
+            owners.fill(u16::try_from(index).unwrap_or(u16::MAX));
+        }
+    }
+
+    /// The lowest slot of each primary, in order.
+    pub fn first_slots(&self) -> Vec<Place> {
+        let mut is_new = vec![true; self.primaries.len()];
+        let mut is_first = |owner: u16| is_new.get_mut(usize::from(owner)).is_some_and(std::mem::take);
+        (0..).zip(&self.owners).filter(|(_, owner)| is_first(**owner)).map(|(slot, _)| slot).collect()
+    }
+
+    /// The node that a redirect names. A redirect lacks the host name that the node's certificate may be for.
+    pub fn redirect_target(&self, sender: &Server, endpoint: &str, port: u16) -> Option<Arc<Server>> {
+        let named = node_named_by(sender, endpoint, port, None)?;
+        Some(
+            self.primaries
+                .iter()
+                .chain(&self.replicas)
+                .find(|known| known.host == named.host)
+                .cloned()
+                .unwrap_or(named),
+        )
+    }
+}
+
+/// It takes the login and TLS of `sender`, and with no endpoint, also its host.
+fn node_named_by(sender: &Server, endpoint: &str, port: u16, name: Option<&str>) -> Option<Arc<Server>> {
+    let host = match (endpoint, &sender.host) {
+        (UNKNOWN_ENDPOINT, _) | ("", Host::Unix(_)) => return None,
+        ("", Host::Tcp(same, _)) => same,
+        _ => endpoint,
+    };
+    let mut node = Server::new(Host::Tcp(host.to_owned(), port), sender.credentials.clone(), sender.tls.clone());
+    node.announced_name = name.filter(|name| node.tls.is_some() && !name.is_empty()).map(str::to_owned);
+    Some(Arc::new(node))
+}

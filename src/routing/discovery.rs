@@ -1,0 +1,44 @@
+//! Asks Sentinels or a Cluster's nodes who serves what. All are asked at once, so dead ones cost no time.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Lookup;
+use crate::config::Server;
+use crate::error::{Error, ErrorKind};
+use crate::resp::{ErrorCode, Reply, encode};
+use crate::transport::{ExchangeOptions, Linger, ServerBatch, exchange};
+
+pub fn ask(
+    servers: &[Arc<Server>],
+    questions: &[&[&[u8]]],
+    lookup: Lookup<'_>,
+    linger: Linger<'_>,
+) -> Vec<ServerBatch> {
+    let wire: Vec<u8> = questions.iter().flat_map(|words| encode::packed(words)).collect();
+    let mut batches: Vec<ServerBatch> = Vec::new();
+    for server in servers {
+        if batches.iter().all(|batch| batch.server != *server) {
+            let mut batch = ServerBatch::new(Arc::clone(server), lookup.connect_timeout);
+            batch.push(&wire, questions.len());
+            batches.push(batch);
+        }
+    }
+    // Half of the time is left for asking elsewhere, and for the command itself.
+    let now = Instant::now();
+    let deadline = now + lookup.connect_timeout.min(lookup.deadline.saturating_duration_since(now) / 2);
+    exchange(&mut batches, ExchangeOptions { linger: Some(linger), ..ExchangeOptions::new(lookup.owner, deadline) });
+    batches
+}
+
+/// Why a server's last reply was no answer.
+pub fn no_answer(batch: &ServerBatch, otherwise: &str) -> Error {
+    let host = batch.server.host.to_string();
+    match (&batch.failure, batch.replies().last().and_then(Reply::error)) {
+        (Some(failure), _) => failure.error(&host),
+        (None, Some(line)) if line.code() == ErrorCode::NoAuth => Error::on_shard(ErrorKind::Auth, &host, &line.text()),
+        (None, Some(line)) => Error::on_shard(ErrorKind::Connection, &host, &line.text()),
+        (None, None) if !batch.is_finished() => Error::on_shard(ErrorKind::Connection, &host, "timed out"),
+        (None, None) => Error::on_shard(ErrorKind::Connection, &host, otherwise),
+    }
+}

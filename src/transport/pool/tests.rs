@@ -1,0 +1,103 @@
+use std::net::TcpListener;
+
+use super::*;
+use crate::config::{Credentials, Host};
+
+const ONE: Holder = Holder { id: 1, is_persistent: true };
+const OTHER: Holder = Holder { id: 2, is_persistent: true };
+const FLEETING: Holder = Holder { id: 3, is_persistent: false };
+
+struct Fixture {
+    pool: Pool,
+    server: Arc<Server>,
+    _listener: TcpListener,
+}
+
+impl Fixture {
+    /// One connection for each holder and pin, the least recently used first.
+    fn with(entries: &[(Option<Holder>, Option<u64>)]) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let host = Host::Tcp("127.0.0.1".to_owned(), listener.local_addr().unwrap().port());
+        let (server, mut pool) = (Arc::new(Server::new(host, None, None)), Pool::empty());
+        (pool.settings.max_connections, pool.settings.max_idle) = (entries.len(), entries.len());
+        for &(holder, pin) in entries {
+            pool.entries.push(Pooled { connection: Connection::open(&server, Duration::MAX).unwrap(), holder, pin });
+        }
+        Self { pool, server, _listener: listener }
+    }
+
+    fn find(&mut self, holder: Holder, claim: Claim) -> Option<usize> {
+        self.pool.find(holder, &self.server, claim, Instant::now())
+    }
+
+    fn pins(&self) -> Vec<Option<u64>> {
+        self.pool.entries.iter().map(|entry| entry.pin).collect()
+    }
+}
+
+#[test]
+fn a_holder_gets_its_own_connection_then_its_watched_one_then_an_idle_one() {
+    let mut fixture = Fixture::with(&[(Some(OTHER), None), (None, None), (Some(ONE), Some(7)), (Some(ONE), None)]);
+    assert_eq!(fixture.find(ONE, Claim::Pinned(7)), Some(2));
+    assert_eq!(fixture.find(ONE, Claim::Pinned(8)), None);
+    assert_eq!(fixture.find(FLEETING, Claim::Any), None);
+    for expected in [3, 2, 1] {
+        assert_eq!(fixture.find(ONE, Claim::Any), Some(expected));
+        fixture.pool.lease(expected);
+    }
+    assert_eq!((fixture.find(ONE, Claim::Any), fixture.pool.leased, fixture.pool.counters.reuses), (None, 3, 1));
+}
+
+#[test]
+fn a_transaction_avoids_a_watch_and_every_command_avoids_a_subscription() {
+    let mut fixture = Fixture::with(&[(Some(ONE), Some(7))]);
+    assert_eq!((fixture.find(ONE, Claim::Unpinned), fixture.find(ONE, Claim::ToPin(8))), (None, None));
+    fixture.pool.entries[0].connection.is_subscribed = true;
+    assert_eq!(fixture.find(ONE, Claim::Any), None);
+}
+
+#[test]
+fn among_equals_the_choice_does_not_depend_on_the_order() {
+    let mut fixture = Fixture::with(&[(Some(ONE), None), (Some(ONE), None)]);
+    fixture.pool.entries.reverse();
+    assert_eq!(fixture.find(ONE, Claim::Any), Some(1));
+}
+
+#[test]
+fn another_login_gets_no_connection() {
+    let mut fixture = Fixture::with(&[(None, None)]);
+    let login = Credentials::new(b"app".to_vec(), b"secret".to_vec());
+    fixture.server = Arc::new(Server::new(fixture.server.host.clone(), login, None));
+    assert_eq!(fixture.find(ONE, Claim::Any), None);
+}
+
+#[test]
+fn the_cap_evicts_the_least_recently_used_and_never_a_pinned_one() {
+    let mut fixture = Fixture::with(&[(Some(ONE), Some(7)), (Some(ONE), None), (None, None)]);
+    assert!(fixture.pool.make_room(1));
+    assert_eq!((fixture.pins(), fixture.pool.idle()), (vec![Some(7), None], 1));
+    assert!(!fixture.pool.make_room(3));
+    assert_eq!(fixture.pins(), [Some(7)]);
+}
+
+#[test]
+fn only_clean_connections_of_persistent_holders_stay_up_to_max_idle() {
+    let own = (Some(ONE), None);
+    let mut fixture = Fixture::with(&[own, own, own, own, (Some(ONE), Some(7)), (Some(FLEETING), None)]);
+    let newest_clean = [1, 2].map(|index| fixture.pool.entries[index].connection.id);
+    fixture.pool.entries[3].connection.is_personalized = true;
+    fixture.pool.settings.max_idle = 2;
+    assert_eq!(fixture.pool.release(|_| true, Release::KeepIdle).len(), 4);
+    assert!(fixture.pool.entries.iter().all(|entry| newest_clean.contains(&entry.connection.id)));
+    assert_eq!(fixture.pool.release(|_| true, Release::Close).len(), 2);
+}
+
+#[test]
+fn an_unused_connection_expires_unless_it_is_pinned() {
+    let mut fixture = Fixture::with(&[(None, None), (Some(ONE), None), (Some(ONE), Some(7))]);
+    fixture.pool.settings.idle_timeout = Duration::from_secs(60);
+    fixture.pool.expire(Instant::now() + Duration::from_secs(30));
+    assert_eq!(fixture.pins().len(), 3);
+    fixture.pool.expire(Instant::now() + Duration::from_secs(61));
+    assert_eq!(fixture.pins(), [Some(7)]);
+}

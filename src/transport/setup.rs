@@ -1,0 +1,56 @@
+//! The commands that must succeed on a connection before it is given any other.
+
+use super::failure::{Cause, Failure};
+use crate::config::Server;
+use crate::resp::{ErrorCode, ErrorLine, Reply};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Setup {
+    Login,
+    Role,
+    /// Tells the role to a user who may not run ROLE.
+    Hello,
+    Select(u32),
+    Multi,
+}
+
+impl Setup {
+    /// Judges the reply. Gives the step that must follow, if this one proved nothing.
+    #[cold]
+    pub fn check(self, reply: Reply<'_>, server: &Server) -> Result<Option<Setup>, Failure> {
+        let code = reply.error().map(ErrorLine::code);
+        let (cause, what) = match (self, code) {
+            (Self::Login | Self::Select(_), _) if reply.is("OK") => return Ok(None),
+            (Self::Multi, None) => return Ok(None),
+            (Self::Role, None) if reply.fields::<1>()[0].is("master") => return Ok(None),
+            (Self::Hello, None) if reply.field("role").is("master") => return Ok(None),
+            (Self::Role | Self::Hello, None) => return Err(Failure::unreached("the server is not a primary")),
+            (Self::Role, Some(ErrorCode::NoPermission | ErrorCode::UnknownCommand)) => return Ok(Some(Self::Hello)),
+            (_, Some(ErrorCode::NoAuth)) => (Cause::LoginRefused, "the server needs a login".to_owned()),
+            // With both denied, a replica shows itself only by READONLY.
+            (Self::Hello, _) => return Ok(None),
+            (Self::Multi, _) => (Cause::MultiRefused, "cannot start a transaction".to_owned()),
+            (Self::Role, _) => (Cause::Unreached, "cannot check the server's role".to_owned()),
+            (_, code) if code.is_none_or(ErrorCode::is_passing) => (Cause::Unreached, "cannot connect".to_owned()),
+            (Self::Login, _) => (Cause::LoginRefused, "login failed".to_owned()),
+            (Self::Select(db), _) => (Cause::Misconfigured, format!("cannot select db {db}")),
+        };
+        let lacks_password = server.credentials.as_ref().is_some_and(|login| login.password.is_empty());
+        let hint = if cause == Cause::LoginRefused && lacks_password {
+            " (a user was given with no password; a password alone is written redis://:password@host)"
+        } else {
+            ""
+        };
+        Err(Failure::new(cause, format!("{what}: {}{hint}", explain(reply, server))))
+    }
+}
+
+/// The server's words, without the password.
+pub fn explain(reply: Reply<'_>, server: &Server) -> String {
+    let text = reply.error().map_or_else(|| "unexpected reply".to_owned(), ErrorLine::text);
+    // Hiding a very short password would garble the message, and so give it away.
+    match server.credentials.as_ref().filter(|login| login.password.len() > 4) {
+        Some(login) => text.replace(&*String::from_utf8_lossy(&login.password), "***"),
+        None => text,
+    }
+}
