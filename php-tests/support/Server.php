@@ -26,12 +26,19 @@ final class Server
         $this->start();
     }
 
-    public function start(): void
+    public function start(bool $isLoaded = true): void
     {
         $this->process = new Process([
             getenv('TEST_REDIS_SERVER') ?: 'redis-server', "$this->directory/conf", '--port', $this->port,
             '--bind', '127.0.0.1', '--dir', $this->directory, '--unixsocket', $this->socketPath, ...$this->arguments,
         ]);
+        $this->connect();
+        until("$this->address has loaded", fn () => !$isLoaded || $this->call('PING') === 'PONG');
+    }
+
+    /** Opens this object's own link, also after a Sentinel has closed it. */
+    public function connect(): void
+    {
         $this->link = until("$this->address listens", function () {
             $this->process->isRunning() || throw new \RuntimeException('redis-server: ' . $this->process->output());
             return @stream_socket_client("unix://$this->socketPath");
@@ -40,7 +47,6 @@ final class Server
         if ($password !== false) {
             $this->call('AUTH', $this->arguments[$password + 1]);
         }
-        until("$this->address has loaded", fn () => $this->call('PING') === 'PONG');
     }
 
     public function stop(): void
@@ -48,10 +54,10 @@ final class Server
         $this->process->stop();
     }
 
-    public function restart(): void
+    public function restart(bool $isLoaded = true): void
     {
         $this->stop();
-        $this->start();
+        $this->start($isLoaded);
     }
 
     public function freeze(): void
