@@ -150,6 +150,11 @@ scenarios([
         $servers[1]->stop();
         throws(ConnectionException::class, 'behind the proxy', fn () => $redis->mget($keys));
     },
+    'renameNx() of a missing key says so, as one server does' => function () {
+        $redis = new RedisShard(addresses($servers = servers(2)));
+        $redis->set($taken = keyOn($redis, 1, 'taken'), 'v');
+        same([false, 'ERR no such key'], [$redis->renameNx(keyOn($redis, 0, 'no'), $taken), $redis->getLastError()]);
+    },
 ]);
 ?>
 --EXPECT--

@@ -149,6 +149,17 @@ scenarios([
         throws(ServerException::class, 'unauth', fn () => (new RedisShard([$server->address]))->mget(range(1, 20)));
         throws(RedisShard\ConnectionException::class, 'cannot select db 99', $work(99, 'pw'));
     },
+    'ids with no record hold up nothing, and are kept' => function () {
+        $server = new Server();
+        $server->call('EVAL', "for n = 1, 5000 do redis.call('ZADD', '_rs:queue:delayed:q', n, 'id' .. n) end", 0);
+        $server->call('LPUSH', 'q', 'ready');
+        $code = '$queue = (new RedisShard([$address]))->queue("q");
+            $queue->reserve(0)->payload === "ready" && !$queue->reserve(0) || print("wrong");';
+        $log = loggedBy($code, ['address' => $server->address]);
+        contains('has jobs with no record', $log[0]);
+        $delayed = fn (string $until) => $server->call('ZCOUNT', '_rs:queue:delayed:q', 0, $until);
+        same([1, 4800, 5000], [count($log), $delayed('5000'), $delayed('+inf')]);
+    },
 ]);
 ?>
 --EXPECT--

@@ -1,0 +1,203 @@
+--TEST--
+Moves work where they are needed most
+--FILE--
+<?php
+
+use RedisShard\ServerException;
+use Support\Process;
+use Support\Proxy;
+use Support\Scratch;
+use Support\Server;
+
+require __DIR__ . '/../support/bootstrap.php';
+
+$servers = servers(3);
+[$two, $three] = [addresses(array_slice($servers, 0, 2)), addresses($servers)];
+[$old, $new] = [new RedisShard($two), new RedisShard($three)];
+$moving = fn (array $options = []) => new RedisShard($three, $options + ['previous' => $two]);
+// The first name that goes from one given shard to another.
+$going = function (int $from, int $to, string $stem = 'key') use ($old, $new) {
+    for ($number = 0; [$old->shardOf("$stem$number"), $new->shardOf("$stem$number")] !== [$from, $to]; $number++) {
+    }
+    return "$stem$number";
+};
+$dumps = fn () => array_sum(array_map(fn (Server $server) => $server->commandCounts()['dump'] ?? 0, $servers));
+$clean = function () use ($servers) {
+    foreach ($servers as $server) {
+        array_map(fn ($words) => $server->call(...$words), [['FLUSHALL'], ['CONFIG', 'RESETSTAT']]);
+        $server->call('CONFIG', 'SET', 'maxmemory', 0);
+    }
+};
+
+scenarios([
+    'a full shard gives up its keys' => function () use ($servers, $old, $new, $moving, $going, $clean) {
+        $clean();
+        $keys = array_map(fn ($number) => "fill$number", range(1, 900));
+        $old->mset(array_fill_keys($keys, random_bytes(9000)));
+        $old->mset(array_fill_keys([$out, $in, $gone] = [$going(0, 2), $going(1, 0), $going(0, 1)], 'v'));
+        $servers[0]->call('CONFIG', 'SET', 'maxmemory', (int) $servers[0]->info('used_memory') - 200_000);
+        throws(ServerException::class, 'OOM', fn () => $old->set($out, 'more'));
+        same(['v', 'v', 1], [$moving()->get($out), $moving()->get($in), $moving()->del($gone)]);
+        $moving()->rebalance();
+        same([900, 902], [$new->exists($keys), $new->dbSize()]);
+    },
+    'rebalance() does not overfill a shard, and a rename works on a full one' => function () use (
+        $servers,
+        $old,
+        $moving,
+        $going,
+        $clean
+    ) {
+        $clean();
+        $old->mset([$key = $going(0, 2) => 'v', $other = $going(0, 0) => 'w']);
+        array_map(fn (Server $server) => $server->call('CONFIG', 'SET', 'maxmemory', 1), $servers);
+        throws(ServerException::class, 'OOM', $moving()->rebalance(...));
+        $byScript = new RedisShard([$servers[0]->address], ['rename' => 'script']);
+        same(['v', true, 'w'], [$old->get($key), $byScript->rename($other, 'renamed'), $byScript->get('renamed')]);
+        same(null, takes(0.3, 0.3, fn () => $byScript->queue('empty')->reserve(0.3)));
+    },
+    'the latest expiry that there is' => function () use ($two, $old, $moving, $going, $clean) {
+        $clean();
+        [$a, $b, $near, $key] = [keyOn($old, 0, 'a'), keyOn($old, 1, 'b'), keyOn($old, 0, 'near'), $going(0, 2)];
+        $byScript = new RedisShard($two, ['rename' => 'script']);
+        $ways = [
+            fn () => $old->rename($a, $b) ? $old->get($b) : null, fn () => $old->copy($a, $b) ? $old->get($b) : null,
+            fn () => $byScript->rename($a, $near) ? $old->get($near) : null, fn () => $moving()->get($key),
+        ];
+        foreach (array_merge(...array_fill(0, 15, $ways)) as $way) {
+            $moving()->del($b, $key);
+            $old->pipeline()->mset([$a => 'v', $key => 'v'])->pexpireAt($a, PHP_INT_MAX)->pexpireAt($key, PHP_INT_MAX);
+            same([[true, true, true], 'v'], [$old->exec(), $way()]);
+        }
+    },
+    'a queue moves whole or not at all' => function () use ($two, $three, $old, $moving, $going, $clean) {
+        $clean();
+        $queue = $old->queue($name = $going(0, 2));
+        array_map(fn () => $queue->push(random_bytes(1000), 600), range(1, 50));
+        $queue->push('ready');
+        $small = $moving($options = ['max_move_bytes' => 20_000, 'previous' => $two]);
+        $stuck = [$name, "_rs:queue:delayed:$name", "_rs:queue:jobs:$name"];
+        sameItems($stuck, $small->rebalance()['left_behind']);
+        throws(RedisShard\Exception::class, 'max_move_bytes', fn () => $small->queue($name)->push('more'));
+        throws(RedisShard\Exception::class, 'max_move_bytes', fn () => $small->queue($name)->work(fn () => null));
+        same($stats = ['ready' => 1, 'reserved' => 0, 'delayed' => 50, 'dead' => 0], $queue->stats());
+
+        $configuration = sprintf('<?php return new RedisShard(...%s);', var_export([$three, $options], true));
+        file_put_contents($file = Scratch::directory() . '/small.php', $configuration);
+        $command = new Process([PHP_BINARY, __DIR__ . '/../../bin/redis-shard-rebalance.php', $file]);
+        contains("Left behind: 3\n", $command->finish(4));
+        same([3, $stats], [$moving()->rebalance()['moved'], $moving()->queue($name)->stats()]);
+    },
+    'a key that is too large is dumped once, until it changes' => function () use (
+        $old,
+        $moving,
+        $going,
+        $clean,
+        $dumps
+    ) {
+        $clean();
+        $old->set($key = $going(0, 2), random_bytes(50_000));
+        $small = $moving(['max_move_bytes' => 20_000]);
+        array_map(fn () => throws(RedisShard\Exception::class, 'too large', fn () => $small->get($key)), range(1, 5));
+        same([1, true, 'small'], [$dumps(), $old->set($key, 'small'), $small->get($key)]);
+    },
+    'one client carries a large key, and the others wait unless it is overdue' => function () use (
+        $servers,
+        $two,
+        $three,
+        $old,
+        $moving,
+        $going,
+        $clean,
+        $dumps
+    ) {
+        $clean();
+        $old->set($key = $going(0, 2), random_bytes(10_000_000));
+        $code = 'echo (new RedisShard($three, ["previous" => $two, "read_timeout" => 60]))->strlen($key);';
+        $variables = compact('two', 'three', 'key');
+        $clients = array_map(fn () => Process::php($code, $variables), range(1, 8));
+        array_map(fn (Process $client) => same('10000000', $client->finish()), $clients);
+        between(1, slowdown() > 1 ? 8 : 2, $dumps());
+
+        $proxy = new Proxy($servers[0], $servers[1]);
+        $redis = new RedisShard([$proxy->addresses[1]], ['previous' => [$proxy->addresses[0]]]);
+        $servers[0]->call('MSET', 'warm', 1, 'large', random_bytes(100_000));
+        $redis->get('warm');
+        $proxy->set(at: 3, action: 'cut after', thenCutAll: true);
+        throws(RedisShard\ConnectionException::class, 'closed', fn () => $redis->get('large'));
+        $proxy->set();
+        same([100_000, []], [$redis->strlen('large'), $moving()->keys('_rs:*')]);
+    },
+    "the manual's recipe for ids, with a prefix" => function () use ($two, $moving, $clean) {
+        $clean();
+        $before = new RedisShard($two, ['prefix' => 'p:']);
+        $ids = fn ($redis) => array_map(fn ($n) => $redis->redis("user$n")->id('order', 10 ** 9), range(1, 100));
+        [$given, $redis] = [$ids($before), $moving(['prefix' => 'p:'])];
+        $highest = max($given);
+        preg_match('/## Ids.*?```php\n(.*?)```/s', file_get_contents(__DIR__ . '/../../docs/resharding.md'), $recipe);
+        eval($recipe[1]);
+        $counters = array_map(fn ($node) => $node->rawCommand('GET', 'p:_id_order'), $redis->nodes());
+        same(array_fill(0, 3, (string) (intdiv($highest, 3) + 1)), $counters);
+        between($highest + 1, 10 ** 9, min($ids($redis)));
+    },
+    "the manual's recipe for keys beside another" => function () use ($old, $new, $moving, $clean) {
+        $clean();
+        array_map(fn ($id) => $old->redis("user:$id")->set("cart:$id", $id), $ids = range(1, 60));
+        $redis = $moving();
+        // Some are used through their nodes first, and some of those are deleted.
+        array_map(fn ($id) => $redis->redis("user:$id")->append("cart:$id", '+'), range(1, 40));
+        array_map(fn ($id) => $redis->redis("user:$id")->del("cart:$id"), range(1, 20));
+        $manual = file_get_contents(__DIR__ . '/../../docs/resharding.md');
+        preg_match('/## Keys that were put.*?```php\n(.*?)```/s', $manual, $recipe);
+        same([], $redis->rebalance(placedBy: (eval($recipe[1]))[1])['conflicts']);
+        $expected = array_map(fn ($id) => $id <= 20 ? false : ($id <= 40 ? "$id+" : "$id"), $ids);
+        same([$expected, 40], [array_map(fn ($id) => $new->redis("user:$id")->get("cart:$id"), $ids), $new->dbSize()]);
+    },
+    'a node does not carry off a key that is not its own' => function () use ($old, $moving, $going, $clean) {
+        $clean();
+        $old->mset(array_fill_keys($keys = [$going(0, 0), $going(0, 1)], 'own'));
+        $node = $moving()->redis($going(0, 2));
+        same([2, 0], [$node->del($keys), $node->exists($keys)]);
+        same(['own', 'own'], $moving()->mget($keys));
+    },
+    "a conflict's old copy does not come back" => function () use ($old, $new, $moving, $going, $clean) {
+        $clean();
+        foreach ([$touched, $listed] = [$going(0, 2), $going(1, 2)] as $key) {
+            $old->set($key, 'stale');
+            $new->set($key, 'fresh');
+        }
+        same([1, false], [$moving()->del($touched), $moving()->get($touched)]);
+        sameItems([$touched, $listed], $moving()->rebalance()['conflicts']);
+        same([1, false, 0], [$new->del($listed), $moving()->get($listed), $moving()->rebalance()['moved']]);
+        same([2, [], 0], [$old->del($touched, $listed), $moving()->rebalance()['conflicts'], $new->dbSize()]);
+    },
+    'the dry run finds a shard that cannot take the dumps' => function () use ($servers, $old, $two, $going, $clean) {
+        $clean();
+        $old->set($going(0, 2), 'v');
+        $proxy = new Proxy($servers[2]);
+        $redis = new RedisShard([...$two, $proxy->addresses[0]], ['previous' => $two]);
+        same([1, 0], [$redis->rebalance(dryRun: true)['moved'], $servers[2]->call('DBSIZE')]);
+        $proxy->set(canned: "-ERR DUMP payload version or checksum are wrong\r\n");
+        $error = throws(ServerException::class, 'DUMP payload version', fn () => $redis->rebalance(dryRun: true));
+        contains("cannot move from $two[0] to {$proxy->addresses[0]}", $error->getMessage());
+    },
+    'recoverMoves() settles what it can while a shard is frozen' => function () use ($servers, $three, $clean) {
+        $clean();
+        $proxy = new Proxy($servers[0], $servers[1]);
+        $redis = new RedisShard([...$proxy->addresses, $three[2]], ['read_timeout' => 0.5 * slowdown()]);
+        [$from, $to] = [keyOn($redis, 0), keyOn($redis, 1)];
+        $redis->pipeline()->set($from, 'loads the scripts')->rename($from, $to)->set($from, 'value')->exec();
+        $proxy->set(at: 2, action: 'cut after', thenCutAll: true);
+        throws(RedisShard\OutcomeUnknownException::class, 'unsettled', fn () => $redis->rename($from, $to));
+        $proxy->set();
+        $servers[2]->freeze();
+        $report = takes(0.5, 0.6, fn () => $redis->recoverMoves(0));
+        $servers[2]->thaw();
+        same([1, false, 'value'], [$report['restored'], $report['exhaustive'], $redis->get($from)]);
+        contains("$three[2]: timed out", $report['failures'][0]);
+        throws(RedisShard\ConnectionException::class, 'refused', (new RedisShard(['127.0.0.1:1']))->recoverMoves(...));
+    },
+]);
+?>
+--EXPECT--
+passed
