@@ -102,6 +102,23 @@ scenarios([
         pcntl_alarm(1);
         same(true, takes(0.9, 1.2, fn () => $redis->subscribe(['quiet'], fn () => null)));
     },
+    'keyspace notifications are heard from every server, with no prefix' => function () {
+        $list = addresses($servers = servers(2, '--notify-keyspace-events', 'KEA'));
+        $redis = new RedisShard($list, ['prefix' => 'p:']);
+        $code = '$heard = 0;
+            (new RedisShard($list, ["prefix" => "p:"]))->$method([$name], function ($redis) use (&$heard) {
+                ++$heard === 20 && $redis->close();
+            });
+            echo $heard;';
+        foreach (['subscribe' => '__keyevent@0__:set', 'psubscribe' => '__key*@0__:p:*'] as $method => $name) {
+            $listener = Process::php($code, compact('list', 'method', 'name'));
+            foreach ($servers as $server) {
+                until('it listens', fn () => str_contains($server->call('CLIENT', 'LIST'), "cmd=$method"), 10);
+            }
+            array_map(fn ($number) => $redis->set("key$number", 1), range(1, 20));
+            same('20', $listener->finish());
+        }
+    },
 ]);
 ?>
 --SKIPIF--
