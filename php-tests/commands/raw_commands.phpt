@@ -81,6 +81,18 @@ scenarios([
         }
         throws(RedisShard\Exception::class, 'not on a Node', fn () => $redis->redis('a')->queue('mail'));
     },
+    'a prefix given by hand is logged once if it leads to another shard' => function () use ($servers) {
+        $code = '$redis = new RedisShard($list, ["prefix" => "p:", "distribution" => $distribution]);
+            foreach (range(1, 20) as $key) {
+                ($onNode ? $redis->redis($key) : $redis)->rawCommand("GET", $redis->_prefix($key));
+            }';
+        $list = [...addresses($servers), "{$servers[0]->address}:1"];
+        $log = fn (string $distribution, bool $onNode) => loggedBy($code, [
+            'list' => array_slice($list, 0, $distribution === 'crc32' ? 3 : 2), ...compact('distribution', 'onNode'),
+        ]);
+        same([[], [], 1], [$log('ketama', false), $log('crc32', true), count($lines = $log('crc32', false))]);
+        contains('redis($key)->rawCommand(', $lines[0]);
+    },
 ]);
 ?>
 --EXPECT--

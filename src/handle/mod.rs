@@ -9,6 +9,7 @@ mod subscribe;
 use std::cell::{Cell, RefCell};
 use std::mem;
 use std::rc::Rc;
+use std::sync::Once;
 
 pub use scan::{Cursor, KeyWalk};
 pub use subscribe::Listener;
@@ -103,8 +104,27 @@ impl Handle {
 
     #[inline(always)]
     pub fn encode(&self, batch: &mut Batch, command: &'static Command, given: Given<'_>) -> Result<()> {
-        Encoder::write(batch, command, given, &self.client.options().prefix)
-            .map_err(|error| error.about(format_args!("{}()", command.name)))
+        let options = self.client.options();
+        Encoder::write(batch, command, given, &options.prefix)
+            .map_err(|error| error.about(format_args!("{}()", command.name)))?;
+        if !options.prefix.is_empty() && matches!(given, Given::Values(_)) {
+            self.warn_of_prefix_by_hand(batch);
+        }
+        Ok(())
+    }
+
+    /// Some layouts place a key by its name without the prefix, which a raw command cannot tell apart.
+    fn warn_of_prefix_by_hand(&self, batch: &Batch) {
+        static ONCE: Once = Once::new();
+        let (client, key) = (&self.client, batch.requests.last().and_then(|request| batch.keys(request).next()));
+        let Some(key) = key.filter(|key| key.prefix_len == 0 && self.binding.is_none()) else { return };
+        if client.topology.place(key) != client.topology.place(client.stored_key(key.full)) {
+            runtime::warn_once(&ONCE, || {
+                "rawCommand() was given a key with the prefix, and so went to another shard than the methods use for \
+                 that key; write redis($key)->rawCommand(…, $redis->_prefix($key))"
+                    .to_owned()
+            });
+        }
     }
 
     /// Adds a command to the pipeline or transaction.
