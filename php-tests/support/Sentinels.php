@@ -32,8 +32,11 @@ final class Sentinels
     {
         $leader = $this->sentinels[2];
         until('a failover starts', fn () => $leader->call('SENTINEL', 'FAILOVER', 'main') === 'OK');
-        $named = fn () => (int) $leader->call('SENTINEL', 'get-master-addr-by-name', 'main')[1];
-        until('it names the replica', fn () => $named() === $this->replica->port);
+        // One may stall as it saves its configuration.
+        foreach ([$leader, $this->sentinels[1]] as $sentinel) {
+            $named = fn () => (int) $sentinel->call('SENTINEL', 'get-master-addr-by-name', 'main')[1];
+            until('it names the replica', fn () => $named() === $this->replica->port);
+        }
         $this->replica->connect();
     }
 }

@@ -42,9 +42,8 @@ scenarios([
     'the newest answer wins over a quicker one' => function () use ($naming, $group) {
         [$old, $new] = servers(2);
         $slow = new Proxy(...$informed = [$naming($new, 5), $naming($new, 5)]);
-        $slow->set(delay: 0.005);
+        $slow->set(delay: 0.02);
         $redis = new RedisShard([$group(($behind = $naming($old))->address, ...$slow->addresses)]);
-        until('it is the new one', fn () => $redis->nodes()[0]->getPort() === $new->port, 2);
         same($new->port, $redis->nodes()[0]->getPort());
     },
     'NOREPLICAS makes it ask again, once' => function () use ($naming, $group, $rename) {

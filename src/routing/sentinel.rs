@@ -12,9 +12,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memo::Memo;
 use crate::transport::{Owner, ServerBatch};
 
-/// How long the other Sentinels are waited for once some have answered, since a quick one may be behind.
-const LINGER_AFTER_MAJORITY: Duration = Duration::from_millis(5);
-const LINGER_AFTER_MINORITY: Duration = Duration::from_millis(100);
+/// How long the other Sentinels are waited for once one has answered. Just after a failover only one knows of it,
+/// and that one is busy.
+const LINGER: Duration = Duration::from_millis(100);
+/// A Sentinel that has let that time pass gets a shorter one for a while, so that a frozen one costs little.
+const SHORT_LINGER: Duration = Duration::from_millis(2);
+const SILENT_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 struct Known {
@@ -25,6 +28,7 @@ struct Known {
 }
 
 static GROUPS: Memo<Arc<Sentinel>, Known> = Memo::empty();
+static SILENT_SINCE: Memo<Host, Instant> = Memo::empty();
 
 pub fn route(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Result<Route> {
     let known = GROUPS.get(group).unwrap_or_default();
@@ -53,14 +57,22 @@ fn ask(group: &Sentinel, lookup: Lookup<'_>) -> Result<Host> {
     let service = group.service.as_bytes();
     let questions: [&[&[u8]]; 2] =
         [&[b"SENTINEL", b"MASTER", service], &[b"SENTINEL", b"get-master-addr-by-name", service]];
+    let is_awaited = |batch: &ServerBatch| {
+        !batch.is_finished() && SILENT_SINCE.get(&batch.server.host).is_none_or(|since| since.elapsed() > SILENT_FOR)
+    };
     let linger = |batches: &[ServerBatch]| {
-        let answered = batches.iter().filter_map(answer).count();
-        let silent = batches.iter().filter(|batch| !batch.is_finished()).count();
-        (answered > 0).then_some(if answered > silent { LINGER_AFTER_MAJORITY } else { LINGER_AFTER_MINORITY })
+        batches.iter().find_map(answer).map(|_| if batches.iter().any(is_awaited) { LINGER } else { SHORT_LINGER })
     };
     // Sentinels are seldom needed, so their sockets are not kept.
     let owner = Owner::new(Some(false));
     let batches = discovery::ask(&group.sentinels, &questions, Lookup { owner: &owner, ..lookup }, &linger);
+    for batch in &batches {
+        if is_awaited(batch) {
+            SILENT_SINCE.set(batch.server.host.clone(), Instant::now());
+        } else if batch.is_finished() {
+            SILENT_SINCE.forget(&batch.server.host);
+        }
+    }
     if let Some((_, host)) = batches.iter().filter_map(answer).rev().max_by_key(|(epoch, _)| *epoch) {
         return Ok(host);
     }
