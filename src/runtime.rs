@@ -2,7 +2,10 @@
 
 use std::sync::{Once, OnceLock};
 
+use crate::resp::Prices;
+
 pub struct Hooks {
+    pub prices: &'static Prices,
     pub memory_room: fn() -> usize,
     pub reclaim_memory: fn(),
     pub setting: fn(&str) -> Option<String>,
@@ -15,13 +18,17 @@ pub fn install(hooks: Hooks) {
     HOOKS.get_or_init(|| hooks);
 }
 
+pub fn prices() -> &'static Prices {
+    HOOKS.get().map_or(&Prices::FLAT, |hooks| hooks.prices)
+}
+
 /// Bytes that replies may still take as PHP values.
 pub fn memory_room() -> usize {
     HOOKS.get().map_or(usize::MAX, |hooks| (hooks.memory_room)())
 }
 
 pub fn has_room_for_list(count: usize) -> bool {
-    let (cost, mut room) = (count.next_power_of_two() * if cfg!(php82) { 16 } else { 32 }, memory_room());
+    let (cost, mut room) = ((prices().array)(count), memory_room());
     while cost > room && reclaim_memory(&mut room) {}
     cost <= room
 }

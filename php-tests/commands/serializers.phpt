@@ -67,6 +67,28 @@ scenarios([
         throws(JsonException::class, 'UTF-8', fn () => $redis->mset(['first' => 1, 'second' => "\xff"]));
         same(0, $redis->exists('first', 'second'));
     },
+    'what __wakeup() does to errors and Fibers is its own affair' => function () {
+        $redis = new RedisShard([($server = new Support\Server())->address], ['serializer' => 'php']);
+        array_map(fn ($deed) => $redis->set($deed, new Support\Waker($deed)), ['warns', 'suspends', 'sets']);
+        same([[E_USER_NOTICE, 'x'], [E_WARNING, 'Undefined variable $none']], noticesOf(fn () => $redis->get('warns')));
+        ($fiber = new Fiber(fn () => $redis->get('suspends')))->start();
+        same([[E_WARNING, 'Undefined variable $none']], noticesOf(fn () => $none));
+        $fiber->resume();
+        same(Support\Waker::class, $fiber->getReturn()::class);
+        $redis->get('sets');
+        [, $heard] = [$none, $GLOBALS['heard'] ?? null];
+        restore_error_handler();
+        same(E_WARNING, $heard);
+        $server->call('SET', 'broken', 'a:1:{');
+        same([], noticesOf(fn () => same('a:1:{', $redis->get('broken'))));
+    },
+    "json leaves the program's json_last_error()" => function () {
+        $redis = new RedisShard([($server = new Support\Server())->address], ['serializer' => 'json']);
+        $server->call('SET', 'text', 'not json');
+        json_decode('[[1]]', true, 1);
+        same([true, [1], 'not json'], [$redis->set('list', [1]), $redis->get('list'), $redis->get('text')]);
+        same(JSON_ERROR_DEPTH, json_last_error());
+    },
 ]);
 ?>
 --SKIPIF--

@@ -35,12 +35,60 @@ pub enum ParamKind {
     Opaque,
 }
 
+/// A set of PHP's types.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Types(u8);
+
+impl Types {
+    pub const NULL: Self = Self(1);
+    pub const BOOL: Self = Self(1 << 1);
+    pub const INT: Self = Self(1 << 2);
+    pub const FLOAT: Self = Self(1 << 3);
+    pub const STRING: Self = Self(1 << 4);
+    pub const ARRAY: Self = Self(1 << 5);
+    pub const CALLABLE: Self = Self(1 << 6);
+    pub const VOID: Self = Self(1 << 7);
+    pub const STRING_OR_NUMBER: Self = Self::named("string|int|float");
+    pub const MIXED: Self =
+        Self(Self::NULL.0 | Self::BOOL.0 | Self::INT.0 | Self::FLOAT.0 | Self::STRING.0 | Self::ARRAY.0);
+
+    /// Reads a declaration such as `array|string`.
+    pub const fn named(declaration: &str) -> Self {
+        let (mut rest, mut length, mut bits) = (declaration.as_bytes(), 0, 0);
+        while !rest.is_empty() {
+            if length < rest.len() && rest[length] != b'|' {
+                length += 1;
+                continue;
+            }
+            bits |= match rest.split_at(length).0 {
+                b"null" => Self::NULL.0,
+                b"bool" => Self::BOOL.0,
+                b"int" => Self::INT.0,
+                b"float" => Self::FLOAT.0,
+                b"string" => Self::STRING.0,
+                b"array" => Self::ARRAY.0,
+                b"callable" => Self::CALLABLE.0,
+                b"void" => Self::VOID.0,
+                b"mixed" => Self::MIXED.0,
+                _ => 0,
+            };
+            (rest, length) = (if length < rest.len() { rest.split_at(length + 1).1 } else { &[] }, 0);
+        }
+        Self(bits)
+    }
+
+    pub fn overlap(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Param {
     pub name: &'static str,
     pub kind: ParamKind,
     /// The declared type, such as `array|string`.
     pub php_type: &'static str,
+    pub types: Types,
     /// A narrower type for the stubs.
     pub doc_type: Option<&'static str>,
     /// As PHP source. `None` for a required parameter.
@@ -58,6 +106,7 @@ pub const fn param(name: &'static str, kind: ParamKind, php_type: &'static str) 
         name,
         kind,
         php_type,
+        types: Types::named(php_type),
         doc_type: None,
         default: None,
         is_variadic: false,
@@ -143,7 +192,7 @@ impl Param {
     }
 
     pub const fn typed(self, php_type: &'static str) -> Self {
-        Self { php_type, ..self }
+        Self { php_type, types: Types::named(php_type), ..self }
     }
 
     pub const fn documented(self, doc_type: &'static str) -> Self {
@@ -175,9 +224,5 @@ impl Param {
 
     pub fn is_required(&self) -> bool {
         self.default.is_none() && !self.is_variadic
-    }
-
-    pub fn accepts(&self, php_type: &str) -> bool {
-        self.php_type.split('|').any(|accepted| accepted == php_type || accepted == "mixed")
     }
 }

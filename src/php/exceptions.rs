@@ -72,6 +72,10 @@ fn with_message(class: &str, message: &str) -> Result<Zval> {
 }
 
 pub fn to_object(error: &Error) -> Result<Zval> {
+    engine::catching_fatal(|| build(error))
+}
+
+fn build(error: &Error) -> Result<Zval> {
     let class = match error.kind() {
         ErrorKind::Userland => return Err(error.clone()),
         ErrorKind::Value => return with_message("ValueError", error.message()),
@@ -99,7 +103,7 @@ pub fn throw(error: &Error, results: Option<Zval>) -> Error {
         }
         engine::throw(object);
     }
-    Error::new(ErrorKind::Userland, "")
+    engine::userland_error()
 }
 
 #[cold]
@@ -112,9 +116,8 @@ pub fn throw_wrong_count(call: &mut Call<'_>) -> Zval {
         _ => format!("expects at most {} argument(s), {given} given", params.len()),
     };
     call.hide_secrets();
-    if let Ok(object) =
-        with_message("ArgumentCountError", &format!("{}::{}() {complaint}", call.class_name(), call.method.name))
-    {
+    let message = format!("{}::{}() {complaint}", call.class_name(), call.method.name);
+    if let Ok(object) = engine::catching_fatal(|| with_message("ArgumentCountError", &message)) {
         engine::throw(object);
     }
     engine::null()

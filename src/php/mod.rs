@@ -24,33 +24,45 @@ pub fn module(module: ModuleBuilder) -> ModuleBuilder {
 }
 
 fn start(_kind: i32, module_number: i32) -> i32 {
-    runtime::install(runtime::Hooks {
-        memory_room: engine::memory_room,
-        reclaim_memory: engine::reclaim_memory,
-        setting: engine::setting,
-        warn: engine::warn,
-    });
-    engine::register_settings(&settings::SETTINGS, module_number);
-    engine::register(&stubs::all_classes(), serve);
-    0
+    status(
+        engine::enter(|| {
+            runtime::install(runtime::Hooks {
+                prices: &engine::memory::PRICES,
+                memory_room: engine::memory::room,
+                reclaim_memory: engine::memory::reclaim,
+                setting: engine::setting,
+                warn: engine::warn,
+            });
+            engine::register_settings(&settings::SETTINGS, module_number);
+            engine::register(&stubs::all_classes(), serve)
+                .map_err(|error| engine::log_error(&format!("redis_shard: {error}")))
+                .ok()
+        })
+        .flatten(),
+    )
 }
 
 extern "C" fn stop(_kind: i32, module_number: i32) -> i32 {
-    pool::close_all();
     engine::unregister_settings(module_number);
-    0
+    status(engine::enter(pool::close_all))
 }
 
 /// Later than request shutdown, after which objects in cycles are still to be freed.
 extern "C" fn after_request() -> i32 {
-    pool::sweep();
-    0
+    status(engine::enter(pool::sweep))
 }
 
 extern "C" fn info(module: *mut ModuleEntry) {
-    let version = ("Version".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
-    let counts = pool::stats().map(|(name, count)| (format!("Pool: {name}"), count.to_string()));
-    engine::print_info(module, &[&[version][..], &counts].concat());
+    engine::enter(|| {
+        let version = ("Version".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+        let counts = pool::stats().map(|(name, count)| (format!("Pool: {name}"), count.to_string()));
+        engine::print_info(module, &[&[version][..], &counts].concat());
+    });
+}
+
+/// The engine's SUCCESS or FAILURE.
+fn status(done: Option<()>) -> i32 {
+    if done.is_some() { 0 } else { -1 }
 }
 
 fn serve(call: &mut Call<'_>, crash: Option<Error>) -> Zval {

@@ -17,9 +17,23 @@ pub enum ScanError {
     TooLarge,
 }
 
+/// The memory that the parts of a reply will take once the caller has made values of them.
+pub struct Prices {
+    /// By length. A table, because most of any reply is such strings.
+    pub short_strings: [u8; 100],
+    pub string: fn(usize) -> usize,
+    /// For the array itself, by the number of its elements.
+    pub array: fn(usize) -> usize,
+}
+
+impl Prices {
+    /// For a caller that keeps the bytes as they are.
+    pub const FLAT: Self = Self { short_strings: [100; 100], string: |length| length, array: |count| count };
+}
+
 /// Resumes where it stopped, so a reply costs one pass however it is fragmented.
-#[derive(Default)]
 pub struct Scanner {
+    prices: &'static Prices,
     scanned: usize,
     /// Elements still to come in each open array.
     open: SmallVec<[usize; 4]>,
@@ -27,14 +41,19 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    /// The length of the reply at the start of `bytes`, once it is whole. What the reply will take as
-    /// PHP values is deducted from `room` as its headers arrive, before its body is buffered.
+    pub fn new(prices: &'static Prices) -> Self {
+        Self { prices, scanned: 0, open: SmallVec::new(), missing: 0 }
+    }
+
+    /// The length of the reply at the start of `bytes`, once it is whole. Its price is
+    /// deducted from `room` as its headers arrive, before its body is buffered.
     #[inline(always)]
     pub fn scan(&mut self, bytes: &[u8], room: &mut usize) -> Result<Option<usize>, ScanError> {
         self.missing = 0;
         match short_bulk(bytes) {
             Some((body, rest)) => {
-                *room = room.checked_sub(string_cost(body.len())).ok_or(ScanError::TooLarge)?;
+                *room =
+                    room.checked_sub(usize::from(self.prices.short_strings[body.len()])).ok_or(ScanError::TooLarge)?;
                 Ok(Some(bytes.len() - rest.len()))
             }
             None => self.scan_any(bytes, room),
@@ -49,7 +68,7 @@ impl Scanner {
         while left > 1
             && let Some((body, after)) = short_bulk(rest)
         {
-            (rest, left, cost) = (after, left - 1, cost + string_cost(body.len()));
+            (rest, left, cost) = (after, left - 1, cost + usize::from(self.prices.short_strings[body.len()]));
         }
         *room = room.checked_sub(cost).ok_or(ScanError::TooLarge)?;
         (*open, self.scanned) = (left, bytes.len() - rest.len());
@@ -64,7 +83,7 @@ impl Scanner {
             };
             let (length, cost, elements) = if matches!(marker, b'+' | b'-') {
                 match memchr::memmem::find(rest, b"\r\n") {
-                    Some(end) => (end + 2, string_cost(end), 0),
+                    Some(end) => (end + 2, (self.prices.string)(end), 0),
                     None if rest.len() > LONGEST_LINE => return Err(ScanError::Malformed),
                     None => return Ok(None),
                 }
@@ -73,7 +92,7 @@ impl Scanner {
                     (b':' | b'$' | b'*', Number::Partial) => return Ok(None),
                     (b':', Number::Whole(_, line)) | (b'$' | b'*', Number::Whole(-1, line)) => (line, 0, 0),
                     (b'$', Number::Whole(size @ 0..=LONGEST_BULK, line)) => {
-                        let (end, cost) = (line + size as usize, string_cost(size as usize));
+                        let (end, cost) = (line + size as usize, (self.prices.string)(size as usize));
                         match rest.get(end..end + 2) {
                             Some(b"\r\n") => (end + 2, cost, 0),
                             Some(_) => return Err(ScanError::Malformed),
@@ -85,7 +104,7 @@ impl Scanner {
                         }
                     }
                     (b'*', Number::Whole(count @ 0..=LONGEST_BULK, line)) => {
-                        (line, array_cost(count as usize), count as usize)
+                        (line, (self.prices.array)(count as usize), count as usize)
                     }
                     (b'$' | b'*', Number::Whole(1.., _)) => return Err(ScanError::TooLarge),
                     _ => return Err(ScanError::Malformed),
@@ -121,28 +140,4 @@ impl Scanner {
         }
         true
     }
-}
-
-/// An upper bound on what PHP's allocator takes: size classes, then pages within 2 MiB chunks, then whole pages.
-#[inline(always)]
-fn allocation(size: usize) -> usize {
-    const PAGE: usize = 4096;
-    const CHUNK_PAGES: usize = 512;
-    match size.div_ceil(PAGE) {
-        _ if size <= 64 => size.next_multiple_of(8),
-        _ if size <= 3072 => size + size / 4,
-        pages @ ..CHUNK_PAGES => CHUNK_PAGES * PAGE / ((CHUNK_PAGES - 1) / pages),
-        pages => pages * PAGE,
-    }
-}
-
-#[inline(always)]
-fn string_cost(length: usize) -> usize {
-    allocation(length + 25)
-}
-
-fn array_cost(count: usize) -> usize {
-    // Lists take 16 bytes an element since PHP 8.2 and 32 before; maps take 40 for a pair.
-    const ELEMENT: usize = if cfg!(php82) { 20 } else { 32 };
-    56 + allocation(count.next_power_of_two().max(16) * ELEMENT + 8)
 }

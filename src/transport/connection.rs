@@ -77,7 +77,7 @@ impl Connection {
             written: 0,
             inbox: Buffer::default(),
             consumed: 0,
-            scanner: Scanner::default(),
+            scanner: Scanner::new(runtime::prices()),
             expected: VecDeque::new(),
             open_setups: 0,
             db: 0,

@@ -137,8 +137,8 @@ fn scan(call: &Call<'_>) -> Result<Zval> {
     };
     let mut batch = Batch::default();
     let (next, page) = handle.scan(&mut batch, command, &mut values, at, cursor)?;
-    let next = i64::try_from(next).map_or_else(|_| engine::string(next.to_string().as_bytes()), engine::int);
-    engine::assign(&call.arguments()[at], next)?;
+    let next = i64::try_from(next).map_or_else(|_| next.to_string().into_bytes().into(), Value::Int);
+    engine::assign(&call.arguments()[at], to_zval(&next)?)?;
     Results::new(handle, &batch, &page).of_scan()
 }
 
@@ -156,11 +156,10 @@ struct Callback<'a>(&'a Call<'a>);
 
 impl Listener for Callback<'_> {
     fn receive(&self, message: &Message<'_>) -> Result<()> {
-        let texts = message.pattern.into_iter().chain([message.channel, message.payload]).map(engine::string);
-        engine::call_for_effect(
-            &self.0.arguments()[1],
-            &mut [self.0.this()].into_iter().chain(texts).collect::<Vec<_>>(),
-        )
+        let texts =
+            message.pattern.into_iter().chain([message.channel, message.payload]).map(|text| to_zval(&text.into()));
+        let mut arguments = [Ok(self.0.this())].into_iter().chain(texts).collect::<Result<Vec<_>>>()?;
+        engine::call_for_effect(&self.0.arguments()[1], &mut arguments)
     }
 
     fn run_signal_handlers(&self) -> Result<()> {
@@ -178,7 +177,9 @@ fn subscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
 
 fn unsubscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
     let left = call.state::<ClientObject>()?.handle.unsubscribe(&names(call)?, kind);
-    let mut map = Map::with_capacity(left.len());
-    left.iter().for_each(|(name, was_subscribed)| map.insert(name, engine::boolean(*was_subscribed)));
-    Ok(map.finish())
+    engine::catching_fatal(|| {
+        let mut map = Map::with_capacity(left.len());
+        left.iter().for_each(|(name, was_subscribed)| map.insert(name, engine::boolean(*was_subscribed)));
+        Ok(map.finish())
+    })
 }

@@ -42,7 +42,7 @@ fn scan_all(call: &Call<'_>) -> Result<Zval> {
 
 fn walk(call: &Call<'_>, step: fn(&mut KeyWalk) -> Result<Value<'static>>) -> Result<Zval> {
     let value = step(&mut call.state::<RefCell<KeyWalk>>()?.borrow_mut())?;
-    Ok(to_zval(&value))
+    to_zval(&value)
 }
 
 fn rewind(keys: &mut KeyWalk) -> Result<Value<'static>> {

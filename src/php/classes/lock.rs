@@ -66,18 +66,18 @@ fn lock_to_value(lock: &Lock) -> Value<'_> {
     Value::map(fields.into_iter().chain(lock.fence.map(|fence| ("fence", Value::Int(fence)))))
 }
 
-fn lock_or_false(lock: Option<Lock>) -> Zval {
-    lock.map_or(engine::boolean(false), |lock| to_zval(&lock_to_value(&lock)))
+fn lock_or_false(lock: Option<Lock>) -> Result<Zval> {
+    lock.map_or(Ok(engine::boolean(false)), |lock| to_zval(&lock_to_value(&lock)))
 }
 
 fn lock(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
-    call.state::<Locker>()?.lock(values[0].bytes(), &values[1]).map(lock_or_false)
+    call.state::<Locker>()?.lock(values[0].bytes(), &values[1]).and_then(lock_or_false)
 }
 
 fn extend(call: &Call<'_>) -> Result<Zval> {
     let values = plain(call)?;
-    call.state::<Locker>()?.extend(lock_from_value(&values[0])?, &values[1]).map(lock_or_false)
+    call.state::<Locker>()?.extend(lock_from_value(&values[0])?, &values[1]).and_then(lock_or_false)
 }
 
 fn unlock(call: &Call<'_>) -> Result<Zval> {
@@ -88,11 +88,11 @@ fn unlock(call: &Call<'_>) -> Result<Zval> {
 fn synchronized(call: &Call<'_>) -> Result<Zval> {
     let (values, locker) = (plain(call)?, call.state::<Locker>()?);
     locker.synchronized(values[0].bytes(), &values[1], |lock| {
-        engine::call(&call.arguments()[2], &mut [to_zval(&lock_to_value(lock))])
+        engine::call(&call.arguments()[2], &mut [to_zval(&lock_to_value(lock))?])
     })
 }
 
 fn last_error(call: &Call<'_>) -> Result<Zval> {
     let error = call.state::<Locker>()?.last_error.borrow().clone();
-    Ok(text_or_null(error))
+    text_or_null(error)
 }

@@ -57,8 +57,8 @@ mod prelude {
     pub(super) use crate::php::engine::{self, Call, Class, Method, Zval};
     pub(super) use crate::value::Value;
 
-    pub(super) fn text_or_null(text: Option<String>) -> Zval {
-        text.map_or(engine::null(), |text| engine::string(text.as_bytes()))
+    pub(super) fn text_or_null(text: Option<String>) -> Result<Zval> {
+        to_zval(&text.as_deref().map_or(Value::Null, Value::from))
     }
 
     /// Names the argument that a value's error is about.

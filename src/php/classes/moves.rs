@@ -43,7 +43,7 @@ fn recover_moves(call: &Call<'_>) -> Result<Zval> {
         ("exhaustive", Value::Bool(!handle.client.options().proxy && failures.is_empty())),
     ];
     let failures = (!failures.is_empty()).then(|| ("failures", Value::list(failures.into_iter().map(Value::from))));
-    Ok(to_zval(&Value::map(report.into_iter().chain(failures))))
+    to_zval(&Value::map(report.into_iter().chain(failures)))
 }
 
 fn rebalance(call: &Call<'_>) -> Result<Zval> {
@@ -53,12 +53,12 @@ fn rebalance(call: &Call<'_>) -> Result<Zval> {
     let on_progress = |&Progress { moved, scanned, total, pass, .. }: &Progress| {
         let counts = [("moved", moved), ("scanned", scanned), ("total", total), ("pass", pass)];
         let counts = Value::map(counts.map(|(name, count)| (name, count.into())));
-        callback(0).map(|callback| engine::call_for_effect(callback, &mut [to_zval(&counts)])).transpose()?;
+        callback(0).map(|callback| engine::call_for_effect(callback, &mut [to_zval(&counts)?])).transpose()?;
         engine::run_signal_handlers()
     };
     let placed_by = |key: &[u8]| {
         let Some(callback) = callback(1) else { return Ok(None) };
-        match engine::call(callback, &mut [engine::string(key)])? {
+        match engine::call(callback, &mut [to_zval(&key.into())?])? {
             beside if beside.is_null() || beside.is_false() => Ok(None),
             beside => match (engine::bytes_of(&beside), beside.long()) {
                 (Some(name), _) => Ok(Some(name.to_vec())),
@@ -71,7 +71,7 @@ fn rebalance(call: &Call<'_>) -> Result<Zval> {
     let progress =
         Rebalancer { client, is_dry_run: values[2].truthy(), placed_by: &placed_by, on_progress: &on_progress }
             .run()?;
-    Ok(to_zval(&report(client, &progress)))
+    to_zval(&report(client, &progress))
 }
 
 fn report(client: &Client, progress: &Progress) -> Value<'static> {

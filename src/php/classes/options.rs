@@ -120,12 +120,12 @@ fn get_option(call: &Call<'_>) -> Result<Zval> {
         _ => return Err(unknown(&values[0])),
     };
     drop(options);
-    Ok(to_zval(&value))
+    to_zval(&value)
 }
 
 fn last_error(call: &Call<'_>) -> Result<Zval> {
     let error = call.state::<ClientObject>()?.handle.client.shared.last_error.borrow().clone();
-    Ok(text_or_null(error))
+    text_or_null(error)
 }
 
 fn clear_last_error(call: &Call<'_>) -> Result<Zval> {
@@ -143,15 +143,16 @@ fn close(call: &Call<'_>) -> Result<Zval> {
 
 fn prefix(call: &Call<'_>) -> Result<Zval> {
     let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
-    Ok(engine::string(&object.handle.client.prefixed(values[0].bytes()).full))
+    to_zval(&object.handle.client.prefixed(values[0].bytes()).full.into())
 }
 
 fn serialize(call: &Call<'_>) -> Result<Zval> {
     let chosen = call.state::<ClientObject>()?.handle.client.options().format.serializer;
-    Ok(to_zval(&arguments::convert(call, chosen)?[0]))
+    to_zval(&arguments::convert(call, chosen)?[0])
 }
 
 fn unserialize(call: &Call<'_>) -> Result<Zval> {
     let format = call.state::<ClientObject>()?.handle.client.options().format.clone();
-    serializer::unserialize(&format, plain(call)?[0].bytes())
+    let values = plain(call)?;
+    engine::catching_fatal(|| serializer::unserialize(&format, values[0].bytes()))
 }

@@ -118,7 +118,7 @@ fn push(call: &Call<'_>) -> Result<Zval> {
 fn job_object(queue: &Rc<Queue>, job: Job) -> Result<Zval> {
     let attempts = job.claim.attempts;
     let object = engine::new_object(&JOB, Rc::new(Claimed { queue: Rc::clone(queue), claim: job.claim }))?;
-    engine::set_property(&object, None, "payload", engine::string(&job.payload));
+    engine::set_property(&object, None, "payload", to_zval(&job.payload[..].into())?);
     engine::set_property(&object, None, "attempts", engine::int(attempts));
     Ok(object)
 }
@@ -145,13 +145,13 @@ fn dead(call: &Call<'_>) -> Result<Zval> {
             ("failed_at", failed_at),
         ])
     };
-    Ok(to_zval(&Value::list(queue(call)?.dead(offset.unwrap_or(0), limit.unwrap_or(100))?.into_iter().map(job))))
+    to_zval(&Value::list(queue(call)?.dead(offset.unwrap_or(0), limit.unwrap_or(100))?.into_iter().map(job)))
 }
 
 fn stats(call: &Call<'_>) -> Result<Zval> {
     let Stats { ready, reserved, delayed, dead } = queue(call)?.stats()?;
     let counts = [("ready", ready), ("reserved", reserved), ("delayed", delayed), ("dead", dead)];
-    Ok(to_zval(&Value::map(counts.map(|(name, count)| (name, Value::Int(count))))))
+    to_zval(&Value::map(counts.map(|(name, count)| (name, Value::Int(count)))))
 }
 
 fn requeue_dead(call: &Call<'_>) -> Result<Zval> {

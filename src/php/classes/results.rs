@@ -34,22 +34,24 @@ impl<'a> Results<'a> {
 
     #[inline]
     pub fn of_call(&self) -> Result<Zval> {
-        self.value(&self.batch.requests[0], &self.answers.outcomes[0])
+        engine::catching_fatal(|| self.value(&self.batch.requests[0], &self.answers.outcomes[0]))
     }
 
     /// The elements of a page, without its cursor.
     pub fn of_scan(&self) -> Result<Zval> {
         let (request, Ok(page)) = (&self.batch.requests[0], self.answers.reply(0)) else { return self.of_call() };
-        self.decoder.value(request.shape, page.fields::<2>()[1], self.batch.arguments(request))
+        engine::catching_fatal(|| {
+            self.decoder.value(request.shape, page.fields::<2>()[1], self.batch.arguments(request))
+        })
     }
 
     /// If any command failed, it throws, and the exception has the results.
     pub fn of_exec(&self, mode: Mode) -> Result<Zval> {
         let (requests, mut failures) = (&mut self.batch.requests.iter(), Failures::default());
-        let results = match &self.answers.outcomes[..] {
+        let results = engine::catching_fatal(|| match &self.answers.outcomes[..] {
             [transaction] if mode == Mode::Multi => self.next(transaction, requests, &mut failures),
             outcomes => self.list(outcomes, requests, &mut failures),
-        }?;
+        })?;
         match Error::join(&failures.errors) {
             Some(error) => Err(exceptions::throw(&error, Some(results).filter(Zval::is_array))),
             None => Ok(results),

@@ -97,7 +97,7 @@ fn reinit(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn pool_stats(_: &Call<'_>) -> Result<Zval> {
-    Ok(to_zval(&Value::map(pool::stats().map(|(name, count)| (name, count.into())))))
+    to_zval(&Value::map(pool::stats().map(|(name, count)| (name, count.into()))))
 }
 
 fn shard_of(call: &Call<'_>) -> Result<Zval> {
@@ -111,8 +111,8 @@ fn redis(call: &Call<'_>) -> Result<Zval> {
 
 fn nodes(call: &Call<'_>) -> Result<Zval> {
     let object = call.state::<ClientObject>()?;
-    let nodes = object.handle.bindings()?.into_iter().map(|binding| engine::new_object(&NODE, object.node(binding)));
-    nodes.collect::<Result<Vec<_>>>().map(engine::list_of)
+    let bindings = object.handle.bindings()?;
+    engine::catching_fatal(|| engine::list(bindings.iter(), |&binding| engine::new_object(&NODE, object.node(binding))))
 }
 
 fn route(call: &Call<'_>) -> Result<Route> {
@@ -122,9 +122,9 @@ fn route(call: &Call<'_>) -> Result<Route> {
 }
 
 fn host(call: &Call<'_>) -> Result<Zval> {
-    Ok(match &route(call)?.server.host {
-        Host::Tcp(name, _) => engine::string(name.as_bytes()),
-        Host::Unix(path) => engine::string(path.as_os_str().as_encoded_bytes()),
+    to_zval(&match &route(call)?.server.host {
+        Host::Tcp(name, _) => name.as_str().into(),
+        Host::Unix(path) => path.as_os_str().as_encoded_bytes().into(),
     })
 }
 

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::serializer;
 use crate::command::Param;
-use crate::command::param::ParamKind;
+use crate::command::param::{ParamKind, Types};
 use crate::config::Serializer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::php::engine::{self, Call, Map, Zval};
@@ -96,7 +96,7 @@ impl Argument<'_> {
         let wrong = || self.wrong_type(given);
         match self.param.kind {
             ParamKind::KeyOrKeys if given.is_array() => self.each(given, Self::element),
-            ParamKind::Text if self.param.php_type == "mixed" => self.word(given),
+            ParamKind::Text if self.param.types == Types::MIXED => self.word(given),
             ParamKind::Key | ParamKind::Text | ParamKind::KeyOrKeys => self.text(given)?.ok_or_else(wrong),
             ParamKind::Keys | ParamKind::Texts => self.each(given, Self::element),
             ParamKind::StoredList | ParamKind::KeyMap | ParamKind::FieldMap => self.each(given, Self::stored),
@@ -111,23 +111,18 @@ impl Argument<'_> {
                 engine::weak_bool(given, self.number)?.map(Value::Bool).ok_or_else(wrong)
             }
             ParamKind::Options(_) | ParamKind::Loose => {
-                let scalars = if matches!(self.param.kind, ParamKind::Loose) {
-                    &["string", "int", "float"][..]
-                } else {
-                    &["bool"]
+                let needed = match self.param.kind {
+                    _ if given.is_array() => Types::ARRAY,
+                    ParamKind::Loose => Types::STRING_OR_NUMBER,
+                    _ => Types::BOOL,
                 };
-                let fits = if given.is_array() {
-                    self.param.accepts("array")
-                } else {
-                    scalars.iter().any(|name| self.param.accepts(name))
-                };
-                if fits { self.loose(given, 0) } else { Err(wrong()) }
+                if self.param.types.overlap(needed) { self.loose(given, 0) } else { Err(wrong()) }
             }
             ParamKind::Cursor => match given.dereference() {
                 cursor if cursor.is_null() || cursor.is_scalar() => self.loose(cursor, 0).map(Value::into_owned),
                 cursor => Err(self.wrong_type(cursor)),
             },
-            ParamKind::Opaque if self.param.php_type.starts_with("callable") && !engine::is_callable(given)? => {
+            ParamKind::Opaque if self.param.types.overlap(Types::CALLABLE) && !engine::is_callable(given)? => {
                 Err(wrong())
             }
             ParamKind::Opaque => Ok(Value::Null),
@@ -157,19 +152,9 @@ impl Argument<'_> {
             return Ok("".into());
         }
         self.text(given)?.ok_or_else(|| {
-            let hint = if matches!(
-                self.param.kind,
-                ParamKind::Keys
-                    | ParamKind::Texts
-                    | ParamKind::KeyOrKeys
-                    | ParamKind::Text
-                    | ParamKind::Loose
-                    | ParamKind::Options(_)
-            ) {
-                ""
-            } else {
-                "; a serializer could store it"
-            };
+            use ParamKind::*;
+            let is_stored = matches!(self.param.kind, Stored | StoredList | KeyMap | FieldMap | Members | FieldValues);
+            let hint = if is_stored { "; a serializer could store it" } else { "" };
             self.error(
                 ErrorKind::Type,
                 &format!("holds {}, which cannot be sent as a string{hint}", engine::type_name(given)),
@@ -238,7 +223,11 @@ impl Argument<'_> {
     }
 }
 
-pub fn to_zval(value: &Value<'_>) -> Zval {
+pub fn to_zval(value: &Value<'_>) -> Result<Zval> {
+    engine::catching_fatal(|| Ok(build(value)))
+}
+
+fn build(value: &Value<'_>) -> Zval {
     match value {
         Value::Null => engine::null(),
         Value::Bool(flag) => engine::boolean(*flag),
@@ -246,11 +235,11 @@ pub fn to_zval(value: &Value<'_>) -> Zval {
         Value::Float(number) => engine::float(*number),
         Value::Text(bytes) => engine::string(bytes),
         Value::Array(entries) if entries.iter().all(|(key, _)| matches!(key, Value::Int(_))) => {
-            engine::list_of(value.items().map(to_zval))
+            engine::list_of(value.items().map(build))
         }
         Value::Array(entries) => {
             let mut map = Map::with_capacity(entries.len());
-            entries.iter().for_each(|(key, item)| map.insert(key.bytes(), to_zval(item)));
+            entries.iter().for_each(|(key, item)| map.insert(key.bytes(), build(item)));
             map.finish()
         }
     }

@@ -6,6 +6,8 @@ use crate::php::engine::{self, Map, Zval};
 
 /// phpredis encodes with this flag set.
 const JSON_HEX_TAG: i64 = 1;
+const JSON_DEPTH: i64 = 512;
+/// With it, `json_last_error()` is left as the program had it.
 const JSON_THROW_ON_ERROR: i64 = 1 << 22;
 
 pub fn check_available(serializer: Serializer) -> Result<()> {
@@ -31,22 +33,29 @@ pub fn serialize(serializer: Serializer, value: &Zval) -> Result<Vec<u8>> {
 /// What the serializer did not write, such as a counter, comes back as the string that it is.
 pub fn unserialize(format: &Format, bytes: &[u8]) -> Result<Zval> {
     let text = engine::string(bytes);
-    let call = |name: &str, arguments: &mut [Zval]| engine::quietly(|| engine::call_function(name, arguments));
     let value = match (format.serializer, bytes) {
         (Serializer::Php, [_, b':' | b';', ..]) => {
-            let mut options = Map::with_capacity(1);
-            if let Some(classes) = &format.allowed_classes {
-                options.insert(b"allowed_classes", engine::list_of(classes.iter().map(|class| engine::string(class))));
-            }
-            Some(call("unserialize", &mut [text.shallow_clone(), options.finish()])?)
-                .filter(|value| !value.is_false() || bytes == b"b:0;")
+            let allowed = format.allowed_classes.as_ref().map(|classes| {
+                let mut set = Map::with_capacity(classes.len());
+                classes.iter().for_each(|class| set.insert(class, engine::null()));
+                set.finish()
+            });
+            engine::unserialize(&text, &allowed.unwrap_or_default())?
         }
         (Serializer::Igbinary, [0, 0, 0, 1..=4, body @ ..]) => {
-            Some(call("igbinary_unserialize", &mut [text.shallow_clone()])?)
+            Some(engine::call_function("igbinary_unserialize", &mut [text.shallow_clone()])?)
                 .filter(|value| !value.is_null() || body == [0])
         }
-        (Serializer::Json, _) => Some(call("json_decode", &mut [text.shallow_clone(), engine::boolean(true)])?)
-            .filter(|value| !value.is_null() || bytes.trim_ascii().eq_ignore_ascii_case(b"null")),
+        (Serializer::Json, _) => {
+            let flags = engine::int(JSON_THROW_ON_ERROR);
+            match engine::call_function(
+                "json_decode",
+                &mut [text.shallow_clone(), engine::boolean(true), engine::int(JSON_DEPTH), flags],
+            ) {
+                Ok(value) => Some(value),
+                Err(error) => engine::catch().map(|_| None).ok_or(error)?,
+            }
+        }
         _ => None,
     };
     Ok(value.unwrap_or(text))

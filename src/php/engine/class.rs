@@ -1,7 +1,6 @@
 //! Registers classes from plain tables, and leads every method's call to one function.
 
 use std::ffi::c_int;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -9,7 +8,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use ext_php_rs::types::{ZendStr, Zval};
 
 use super::frame::{Call, create_object};
-use super::{api, lasting, resume_fatal_error};
+use super::{api, enter, lasting};
+use crate::command::param::Types;
 use crate::command::{Command, Param, param};
 use crate::error::{Error, Result};
 
@@ -99,67 +99,65 @@ impl ClassPointer {
 
 /// Turns a call into its result, or throws. The second argument is set if the method itself has crashed.
 type Serve = fn(&mut Call<'_>, Option<Error>) -> Zval;
-type Handler = unsafe extern "C" fn(*mut api::zend_execute_data, *mut Zval);
 
-static METHODS: OnceLock<(Vec<Method>, Serve)> = OnceLock::new();
+/// The engine keeps a few spare pointers in every function, and copies them with it into subclasses and closures.
+/// This is the position of ours, which points at the function's `Method`.
+static DISPATCH: OnceLock<(usize, Serve)> = OnceLock::new();
 
-/// The engine tells a handler nothing of ours, so each method gets a handler that knows its own number.
-extern "C" fn numbered<const HIGH: usize, const LOW: usize>(frame: *mut api::zend_execute_data, result: *mut Zval) {
-    handle(HIGH * 32 + LOW, frame, result);
-}
-
-macro_rules! handlers {
-    ($($digit:literal)*) => {
-        const fn row<const HIGH: usize>() -> [Handler; 32] {
-            [$(numbered::<HIGH, $digit>),*]
-        }
-        static HANDLERS: [[Handler; 32]; 32] = [$(row::<$digit>()),*];
-    };
-}
-handlers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
-
-#[inline(never)]
-fn handle(number: usize, frame: *mut api::zend_execute_data, result: *mut Zval) {
-    let Some((methods, serve)) = METHODS.get() else { return };
-    let mut call = Call::new(frame, &methods[number]);
-    let value = catch_unwind(AssertUnwindSafe(|| serve(&mut call, None))).unwrap_or_else(|_| {
-        serve(&mut call, Some(Error::refused("redis_shard met an internal error; please report it")))
-    });
+/// The handler of every method.
+unsafe extern "C" fn handle(frame: *mut api::zend_execute_data, result: *mut Zval) {
+    let Some(&(slot, serve)) = DISPATCH.get() else { return };
+    // SAFETY: only `register` makes functions with this handler, and it points their slot at a lasting `Method`.
+    let mut call = Call::new(frame, unsafe { &*(*(*frame).func).internal_function.reserved[slot].cast::<Method>() });
     // SAFETY: the engine gives a slot that holds null, which needs no drop.
-    unsafe { result.write(value) };
-    resume_fatal_error();
+    if enter(|| unsafe { result.write(serve(&mut call, None)) }).is_none() {
+        enter(|| drop(serve(&mut call, Some(Error::refused("redis_shard met an internal error; please report it")))));
+    }
 }
 
 /// Parents must come before their children.
-pub fn register(classes: &[&'static Class], serve: Serve) {
-    let mut all = Vec::new();
+pub fn register(classes: &[&'static Class], serve: Serve) -> Result<()> {
+    // SAFETY: it takes a C string, and this runs at module start-up.
+    let slot = usize::try_from(unsafe { api::zend_get_resource_handle(c"redis_shard".as_ptr()) });
+    let slot = slot.map_err(|_| Error::refused("other extensions have taken all of PHP's resource handles"))?;
+    DISPATCH.get_or_init(|| (slot, serve));
     for class in classes {
-        let mut functions = Vec::new();
-        for method in (class.methods)() {
-            functions.push(function_entry(&method, HANDLERS.as_flattened()[all.len()], class.kind));
-            all.push(method);
-        }
+        let methods: &'static [Method] = (class.methods)().leak();
+        let mut functions: Vec<_> = methods.iter().map(|method| function_entry(method, class.kind)).collect();
         // SAFETY: all zeros is the entry that ends the table.
         functions.push(unsafe { std::mem::zeroed() });
         class.entry.0.store(register_class(class, functions.leak()), Ordering::Relaxed);
-        #[cfg(php82)]
-        (class.methods)().iter().for_each(|method| mark_secrets(class, method));
+        for method in methods {
+            // SAFETY: the class was just registered with this method, and nothing else refers to its function yet.
+            let function = unsafe {
+                let table = &raw const (*class.entry.get()).function_table;
+                let found = api::zend_hash_str_find_ptr_lc(table, method.name.as_ptr().cast(), method.name.len());
+                &mut (*found.cast::<api::zend_function>()).internal_function
+            };
+            function.reserved[slot] = ptr::from_ref(method).cast_mut().cast();
+            #[cfg(php82)]
+            mark_secrets(function, method);
+        }
     }
-    METHODS.get_or_init(|| (all, serve));
+    Ok(())
 }
 
 /// `#[SensitiveParameter]`, for the traces that are taken before we can hide anything.
 #[cfg(php82)]
-fn mark_secrets(class: &Class, method: &Method) {
+fn mark_secrets(function: &mut api::zend_internal_function, method: &Method) {
     const PERSISTENT: u32 = 1;
     for (number, _) in (1..).zip(method.params).filter(|(_, param)| param.is_secret) {
-        // SAFETY: this runs at module start-up, just after the class was registered with this method.
+        // SAFETY: this runs at module start-up, and the name is never freed.
         unsafe {
-            let table = &raw const (*class.entry.get()).function_table;
-            let function = api::zend_hash_str_find_ptr_lc(table, method.name.as_ptr().cast(), method.name.len());
-            let attributes = &raw mut (*function.cast::<api::zend_function>()).common.attributes;
-            api::zend_add_attribute(attributes, interned("SensitiveParameter"), 0, PERSISTENT, number, 0);
-        }
+            api::zend_add_attribute(
+                &raw mut function.attributes,
+                interned("SensitiveParameter"),
+                0,
+                PERSISTENT,
+                number,
+                0,
+            )
+        };
     }
 }
 
@@ -210,7 +208,7 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
             if property.is_public_readonly {
                 (default.u1.type_info, flags) = (api::IS_UNDEF, api::ZEND_ACC_PUBLIC | READONLY);
             }
-            let php_type = zend_type(type_mask(property.php_type));
+            let php_type = zend_type(type_mask(Types::named(property.php_type)));
             api::zend_declare_typed_property(
                 entry,
                 interned(property.name),
@@ -224,7 +222,7 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
     }
 }
 
-fn function_entry(method: &Method, handler: Handler, kind: ClassKind) -> api::zend_function_entry {
+fn function_entry(method: &Method, kind: ClassKind) -> api::zend_function_entry {
     let info = |name, mask, default: Option<&str>| api::zend_internal_arg_info {
         name,
         type_: zend_type(mask),
@@ -232,18 +230,19 @@ fn function_entry(method: &Method, handler: Handler, kind: ClassKind) -> api::ze
     };
     // The first entry has the number of required arguments in place of a name. Iterator insists on return types.
     let required = method.params.iter().filter(|param| param.is_required()).count();
-    let returns = if matches!(kind, ClassKind::Iterator) { type_mask(method.returns) } else { 0 };
+    let returns = if matches!(kind, ClassKind::Iterator) { type_mask(Types::named(method.returns)) } else { 0 };
     let mut infos = vec![info(ptr::without_provenance(required), returns, None)];
     for param in method.params {
         let by_reference = u32::from(matches!(param.kind, param::ParamKind::Cursor)) << api::_ZEND_SEND_MODE_SHIFT;
         let variadic = if param.is_variadic { api::_ZEND_IS_VARIADIC_BIT } else { 0 };
-        infos.push(info(lasting(param.name), type_mask(param.php_type) | by_reference | variadic, param.default));
+        infos.push(info(lasting(param.name), type_mask(param.types) | by_reference | variadic, param.default));
     }
     // SAFETY: all zeros is a valid entry; later PHP versions have more fields, which stay null.
     let mut entry: api::zend_function_entry = unsafe { std::mem::zeroed() };
     let visibility = if method.is_private { api::ZEND_ACC_PRIVATE } else { api::ZEND_ACC_PUBLIC };
     entry.flags = (visibility | if method.is_static { api::ZEND_ACC_STATIC } else { 0 }) as _;
-    (entry.fname, entry.handler) = (lasting(method.name), Some(handler));
+    entry.fname = lasting(method.name);
+    entry.handler = Some(handle);
     (entry.arg_info, entry.num_args) = (infos.leak().as_ptr(), method.params.len() as u32);
     entry
 }
@@ -252,18 +251,17 @@ fn zend_type(type_mask: u32) -> api::zend_type {
     api::zend_type { ptr: null_mut(), type_mask }
 }
 
-fn type_mask(php_type: &str) -> u32 {
-    let bit = |name| match name {
-        "null" => 1 << api::IS_NULL,
-        "bool" => api::MAY_BE_BOOL,
-        "int" => 1 << api::IS_LONG,
-        "float" => 1 << api::IS_DOUBLE,
-        "string" => 1 << api::IS_STRING,
-        "array" => 1 << api::IS_ARRAY,
-        "callable" => 1 << api::IS_CALLABLE,
-        "void" => 1 << api::IS_VOID,
-        "mixed" => api::MAY_BE_ANY,
-        _ => 0,
-    };
-    php_type.split('|').map(bit).fold(0, |mask, bit| mask | bit)
+fn type_mask(types: Types) -> u32 {
+    let bits = [
+        (Types::NULL, 1 << api::IS_NULL),
+        (Types::BOOL, api::MAY_BE_BOOL),
+        (Types::INT, 1 << api::IS_LONG),
+        (Types::FLOAT, 1 << api::IS_DOUBLE),
+        (Types::STRING, 1 << api::IS_STRING),
+        (Types::ARRAY, 1 << api::IS_ARRAY),
+        (Types::CALLABLE, 1 << api::IS_CALLABLE),
+        (Types::VOID, 1 << api::IS_VOID),
+    ];
+    let named = bits.iter().filter(|(one, _)| types.overlap(*one)).fold(0, |mask, (_, bit)| mask | bit);
+    if types == Types::MIXED { api::MAY_BE_ANY } else { named }
 }

@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 
 use ext_php_rs::types::Zval;
 
-use super::{Class, Method, api, guarded, string};
+use super::guard::guarded;
+use super::{Class, Method, api, catching_fatal, enter, string};
 use crate::error::{Error, Result};
 
 /// Holds no PHP value, since the cycle collector could not see it.
@@ -58,7 +59,7 @@ pub(super) unsafe extern "C" fn create_object(class: *mut api::zend_class_entry)
 unsafe extern "C" fn free_object(object: *mut api::zend_object) {
     // SAFETY: the engine calls this once, for an object that `create_object` made.
     unsafe {
-        drop(state_of(object).map(RefCell::take));
+        enter(|| drop(state_of(object).map(RefCell::take)));
         api::zend_object_std_dtor(object);
     }
 }
@@ -133,7 +134,7 @@ impl<'a> Call<'a> {
         // SAFETY: as in `arguments`, and `&mut self` shows that nothing borrows them.
         for (position, argument) in unsafe { &mut *self.raw_arguments() }.iter_mut().enumerate() {
             if self.method.params.get(position).or(self.method.params.last()).is_some_and(|param| param.is_secret) {
-                *argument = string(b"***");
+                *argument = catching_fatal(|| Ok(string(b"***"))).unwrap_or_default();
             }
         }
         if self.has_unknown_named_arguments() {

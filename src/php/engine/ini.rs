@@ -4,7 +4,7 @@ use std::ffi::{CString, c_int, c_void};
 
 use ext_php_rs::zend::ModuleEntry;
 
-use super::{api, lasting};
+use super::{api, enter, lasting};
 use crate::error::Result;
 use crate::value::Value;
 
@@ -24,10 +24,13 @@ unsafe extern "C" fn on_modify(
 ) -> c_int {
     // SAFETY: `register_settings` stored a static `Setting` there, and the value is null or a live string.
     let (setting, value) = unsafe { (&*setting.cast::<Setting>(), value.as_ref()) };
-    let Err(error) = (setting.apply)(&Value::from(value.map_or(&[][..], |value| value.as_bytes()))) else { return 0 };
+    let value = value.map_or(&[][..], |value| value.as_bytes());
     // The log, because a warning could run the user's error handler in the middle of the change.
-    super::log_error(&format!("PHP Warning:  {} {error}", setting.name));
-    -1
+    let complain = |error| super::log_error(&format!("PHP Warning:  {} {error}", setting.name));
+    match enter(|| (setting.apply)(&value.into()).map_err(complain)) {
+        Some(Ok(())) => 0,
+        _ => -1,
+    }
 }
 
 pub fn register_settings(settings: &'static [Setting], module_number: c_int) {

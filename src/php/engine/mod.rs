@@ -1,18 +1,23 @@
 //! Safe wrappers around the engine. All `unsafe` that concerns PHP is in here.
-//!
-//! PHP is not threaded and calls us only during a request, so its globals and allocator are always ours to use.
 
 mod calls;
 mod class;
 mod frame;
+mod globals;
+mod guard;
 mod ini;
+pub mod memory;
+mod unserialize;
 mod values;
 
 pub use calls::*;
 pub use class::{Class, ClassKind, ClassPointer, Constant, Method, Property, register};
 pub use ext_php_rs::types::Zval;
 pub use frame::{Call, instantiate, new_object, property, set_property};
+pub use globals::{is_command_line, setting};
+pub use guard::{catching_fatal, enter, userland_error};
 pub use ini::{Setting, print_info, register_settings, unregister_settings};
+pub use unserialize::unserialize;
 pub use values::*;
 
 /// What ext-php-rs does not declare. A misspelt name fails only when the extension is loaded.
@@ -27,6 +32,18 @@ mod api {
         pub fn display_ini_entries(module: *mut zend_module_entry);
         pub fn object_init_ex(object: *mut zval, class: *mut zend_class_entry) -> c_int;
         pub fn php_log_err_with_severity(message: *const c_char, severity: c_int);
+        pub fn php_var_unserialize(
+            value: *mut zval,
+            at: *mut *const u8,
+            end: *const u8,
+            state: *mut *mut c_void,
+        ) -> c_int;
+        pub fn php_var_unserialize_destroy(state: *mut c_void);
+        pub fn php_var_unserialize_get_allowed_classes(state: *mut c_void) -> *mut HashTable;
+        pub fn php_var_unserialize_init() -> *mut c_void;
+        pub fn php_var_unserialize_set_allowed_classes(state: *mut c_void, classes: *mut HashTable);
+        pub fn var_push_dtor(state: *mut *mut c_void, value: *mut zval);
+        pub fn var_replace(state: *mut *mut c_void, old: *mut zval, new: *mut zval);
         #[cfg(php82)]
         pub fn zend_add_attribute(
             attributes: *mut *mut HashTable,
@@ -46,6 +63,7 @@ mod api {
             php_type: zend_type,
         ) -> *mut zend_property_info;
         pub fn zend_error(level: c_int, format: *const c_char, ...);
+        pub fn zend_get_resource_handle(module: *const c_char) -> c_int;
         pub fn zend_hash_real_init_mixed(table: *mut HashTable);
         pub fn zend_hash_real_init_packed(table: *mut HashTable);
         pub fn zend_ini_string(name: *const c_char, length: usize, original: c_int) -> *const c_char;
@@ -58,6 +76,7 @@ mod api {
         pub fn zend_parse_arg_double_weak(argument: *mut zval, out: *mut f64, number: u32) -> bool;
         pub fn zend_parse_arg_long_weak(argument: *mut zval, out: *mut i64, number: u32) -> bool;
         pub fn zend_parse_arg_str_weak(argument: *mut zval, out: *mut *mut zend_string, number: u32) -> bool;
+        pub fn zend_set_memory_limit(limit: usize) -> c_int;
         pub fn zend_timeout() -> !;
         pub fn zend_try_assign_typed_ref_zval(reference: *mut zend_reference, value: *mut zval) -> c_int;
         pub fn zend_unregister_ini_entries(module_number: c_int);

@@ -1,11 +1,12 @@
-//! Builds and reads PHP values.
+//! Builds and reads PHP values. Building a string or an array can raise a fatal error: see `guard`.
 
 use std::ffi::CStr;
 use std::mem::ManuallyDrop;
 
 use ext_php_rs::types::{ZendHashTable, Zval};
 
-use super::{api, guarded};
+use super::api;
+use super::guard::guarded;
 use crate::error::Result;
 
 #[inline(always)]

@@ -1,0 +1,74 @@
+//! All access to PHP's globals. It goes through functions that find the running thread's own, as a thread-safe PHP
+//! needs.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+
+use super::api;
+
+thread_local! {
+    /// A fatal error has been caught, and must go on once our frames have unwound.
+    static IS_DYING: Cell<bool> = const { Cell::new(false) };
+}
+
+#[inline(always)]
+pub(super) fn is_dying() -> bool {
+    IS_DYING.get()
+}
+
+pub(super) fn set_dying(is_dying: bool) {
+    IS_DYING.set(is_dying);
+}
+
+pub(super) fn pending_exception() -> *mut api::zend_object {
+    // SAFETY: the engine's globals live as long as the thread.
+    unsafe { (*api::ext_php_rs_executor_globals()).exception }
+}
+
+pub(super) fn current_frame() -> *mut api::zend_execute_data {
+    // SAFETY: as above.
+    unsafe { (*api::ext_php_rs_executor_globals()).current_execute_data }
+}
+
+/// Whether the engine has been asked to stop between two statements. Clears the request.
+pub(super) fn take_interrupt() -> bool {
+    // SAFETY: the flag is one byte in every PHP version. A signal handler sets it, hence the volatile access.
+    unsafe {
+        let flag = (&raw mut (*api::ext_php_rs_executor_globals()).vm_interrupt).cast::<bool>();
+        let is_set = flag.read_volatile();
+        if is_set {
+            flag.write_volatile(false);
+        }
+        is_set
+    }
+}
+
+/// Whether `max_execution_time` has passed.
+pub(super) fn has_timed_out() -> bool {
+    // SAFETY: as for the interrupt flag.
+    unsafe { (&raw const (*api::ext_php_rs_executor_globals()).timed_out).cast::<bool>().read_volatile() }
+}
+
+/// `None` for no limit.
+pub(super) fn memory_limit() -> Option<usize> {
+    // SAFETY: the engine's globals live as long as the thread.
+    unsafe { (*api::ext_php_rs_process_globals()).memory_limit }.try_into().ok()
+}
+
+pub(super) fn has_error_log() -> bool {
+    // SAFETY: as above.
+    (unsafe { (*api::ext_php_rs_process_globals()).log_errors }) || setting("error_log").is_some()
+}
+
+pub fn is_command_line() -> bool {
+    // SAFETY: the SAPI's name is a static C string, set before any extension starts.
+    matches!(unsafe { CStr::from_ptr((*api::ext_php_rs_sapi_module()).name) }.to_bytes(), b"cli" | b"phpdbg")
+}
+
+/// A php.ini setting, unless it is empty.
+pub fn setting(name: &str) -> Option<String> {
+    // SAFETY: the engine reads exactly the name's bytes, and gives null or a C string, which is copied at once.
+    let value =
+        unsafe { api::zend_ini_string(name.as_ptr().cast(), name.len(), 0).as_ref().map(|text| CStr::from_ptr(text)) };
+    value.map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
+}

@@ -1,0 +1,69 @@
+//! PHP's allocator: what values take in it, and how much room it has.
+
+use super::{api, globals};
+use crate::resp::Prices;
+
+const PAGE: usize = 4096;
+const CHUNK_PAGES: usize = 512;
+const CHUNK: usize = CHUNK_PAGES * PAGE;
+
+pub static PRICES: Prices = Prices { short_strings: short_string_costs(), string: string_cost, array: array_cost };
+
+/// An upper bound on what the allocator takes: size classes, then pages within chunks, then whole pages.
+const fn allocation(size: usize) -> usize {
+    match size.div_ceil(PAGE) {
+        _ if size <= 64 => size.next_multiple_of(8),
+        _ if size <= 3072 => size + size / 4,
+        pages @ ..CHUNK_PAGES => CHUNK / ((CHUNK_PAGES - 1) / pages),
+        pages => pages * PAGE,
+    }
+}
+
+const fn string_cost(length: usize) -> usize {
+    const HEADER_AND_END: usize = 25;
+    allocation(length + HEADER_AND_END)
+}
+
+const fn short_string_costs() -> [u8; 100] {
+    let (mut costs, mut length) = ([0; 100], 0);
+    while length < costs.len() {
+        costs[length] = string_cost(length) as u8;
+        length += 1;
+    }
+    costs
+}
+
+fn array_cost(count: usize) -> usize {
+    // Lists take 16 bytes an element since PHP 8.2 and 32 before; maps take 40 for a pair.
+    const ELEMENT: usize = if cfg!(php82) { 20 } else { 32 };
+    56 + allocation(count.next_power_of_two().max(16) * ELEMENT + 8)
+}
+
+fn used() -> usize {
+    // SAFETY: a plain read of the allocator's counter.
+    unsafe { api::zend_memory_usage(true) }
+}
+
+/// What PHP values may still take under `memory_limit`.
+pub fn room() -> usize {
+    /// A script close to its limit can still read small replies, which fit in the chunks that it has.
+    const LEAST: usize = 256 << 10;
+    globals::memory_limit().map_or(usize::MAX, |limit| limit.saturating_sub(used() + CHUNK).max(LEAST))
+}
+
+/// Has the allocator give up what it keeps for reuse, since that counts as used.
+pub fn reclaim() {
+    let Some(limit) = globals::memory_limit() else { return };
+    // SAFETY: these take the engine's own heap, free nothing that is in use and run no userland code. Nothing is
+    // allocated while the limit is lowered.
+    unsafe {
+        api::zend_mm_gc(api::zend_mm_get_heap());
+        // Only a lower limit makes it free its empty chunks, which it keeps even from request to request.
+        let mut before = usize::MAX;
+        while (2 * CHUNK..before).contains(&used()) {
+            before = used();
+            api::zend_set_memory_limit(before - CHUNK);
+        }
+        api::zend_set_memory_limit(limit);
+    }
+}
