@@ -52,6 +52,29 @@ prepare() {
     load_library php "$LIBRARY"
 }
 
+# Makes phpredis 6.2 the peer, where Debian 12 has 5.3. It is built from the source that Debian 13 has.
+# Call it after load_library.
+load_phpredis_6() {
+    local mirror directory=$PWD/target/phpredis source=$PWD/target/phpredis/redis-6.2.0
+    local checksum=5069c13dd22bd9e494bb246891052cb6cc0fc9a1b45c6a572a8be61773101363
+    if php -r 'exit((int) version_compare((string) phpversion("redis"), "6.2", "<"));'; then return; fi
+    if [ ! -e "$source/modules/redis.so" ]; then
+        echo "Building phpredis 6.2"
+        install_packages make php-igbinary
+        # shellcheck disable=SC2016
+        mirror=$(apt-get indextargets --format '$(REPO_URI)' | grep -v -m1 security || true)
+        [ -n "$mirror" ] || die "apt knows no mirror to fetch phpredis 6.2 from: run apt-get update"
+        mkdir -p "$directory"
+        /usr/lib/apt/apt-helper -qq -o APT::Sandbox::User="$(id -un)" download-file \
+            "${mirror}pool/main/p/php-redis/php-redis_6.2.0.orig.tar.gz" "$directory/source.tgz" "SHA256:$checksum"
+        tar -xf "$directory/source.tgz" -C "$directory"
+        (cd "$source" && phpize && ./configure --enable-redis-igbinary && make -j2) >"$directory/build.log" 2>&1 ||
+            die "phpredis did not build: see $directory/build.log"
+    fi
+    rm -f "$PHP_INI_SCAN_DIR"/*-redis.ini
+    echo "extension=$source/modules/redis.so" >"$PHP_INI_SCAN_DIR/phpredis.ini"
+}
+
 php_version() {
     php -n -r 'echo PHP_MAJOR_VERSION, ".", PHP_MINOR_VERSION;'
 }
