@@ -4,15 +4,16 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `error`, `value`, `memo`, `system`, `runtime` | Errors, converted arguments, per-process caches, time, what PHP provides |
 //! | `resp` | Encodes commands; finds and walks replies |
+//! | `error`, `value`, `buffer`, `memo` | Errors, converted arguments, reused buffers, per-process caches |
+//! | `system`, `runtime` | What the operating system provides, and what PHP provides |
 //! | `config` | Addresses and options |
 //! | `transport` | Sockets, TLS, the pool and the poll loop: all I/O |
 //! | `routing` | Placement and topology: which server has a key now |
-//! | `command` | The command table, option grammars and reply shapes |
-//! | `exec` | Sends commands, and sends again what did not run |
-//! | `recipes` | Locks, queues, renames and resharding |
-//! | `handle` | One object's state and calls |
+//! | `command` | One spec for each Redis command, the method table, and batches of requests |
+//! | `exec` | The only sender: plans, reshards, sends, retries and merges |
+//! | `recipes` | Locks, queues, scans, rebalancing and recovery |
+//! | `handle` | One object's state: its pipeline or transaction, watches and subscription |
 //! | `php` | The only user of ext-php-rs: classes, conversions, INI settings and stubs |
 
 #![deny(unsafe_code)]
