@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::positions::Words;
 use super::{Access, Encoder, Keys, Routing, Script, Shape, Spec};
 use crate::buffer::Buffer;
-use crate::resp::Reply;
+use crate::resp::{Reply, encode};
 use crate::routing::Place;
 use crate::routing::placement::Key;
 
@@ -27,6 +25,23 @@ pub struct Request {
     pub raises_notice: bool,
 }
 
+impl Request {
+    #[inline(always)]
+    pub(super) fn new(spec: &'static Spec) -> Self {
+        let (routing, access) = (spec.routing, spec.access);
+        Self {
+            spec,
+            wire: 0..0,
+            arguments: 0..0,
+            routing,
+            access,
+            shape: Shape::Any,
+            personalizes: false,
+            raises_notice: false,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct ArgumentSpan {
     pub end: usize,
@@ -34,11 +49,18 @@ pub(super) struct ArgumentSpan {
     pub prefix_len: u32,
 }
 
+impl ArgumentSpan {
+    #[inline(always)]
+    fn key(self, bytes: &[u8]) -> Key<'_> {
+        Key { full: &bytes[self.end - self.length as usize..self.end], prefix_len: self.prefix_len as usize }
+    }
+}
+
 #[derive(Default)]
 pub struct Batch {
     pub bytes: Buffer,
-    pub(super) spans: SmallVec<[ArgumentSpan; 4]>,
-    pub requests: SmallVec<[Request; 1]>,
+    pub(super) spans: Vec<ArgumentSpan>,
+    pub requests: Vec<Request>,
     /// The requests of each transaction.
     pub transactions: Vec<Range<usize>>,
     /// The requests that call one of the extension's scripts by its hash.
@@ -70,6 +92,24 @@ impl Batch {
         self.add(place, &[&[b"EVALSHA", script.hash(), key_count.as_bytes()], keys, arguments].concat());
     }
 
+    #[inline(always)]
+    pub(super) fn push_argument(&mut self, prefix: &[u8], bytes: &[u8]) {
+        encode::prefixed_bulk(&mut self.bytes, prefix, bytes);
+        let (end, length) = (self.bytes.len() - "\r\n".len(), (prefix.len() + bytes.len()) as u32);
+        self.spans.push(ArgumentSpan { end, length, prefix_len: prefix.len() as u32 });
+    }
+
+    /// Empties it for another use. What a large batch has grown is freed.
+    pub fn clear(&mut self) {
+        const MOST_KEPT: usize = 1024;
+        if self.spans.capacity().max(self.requests.capacity()) > MOST_KEPT {
+            (self.spans, self.requests) = Default::default();
+        }
+        self.spans.clear();
+        self.requests.clear();
+        (self.bytes, self.transactions, self.scripts) = Default::default();
+    }
+
     /// The script that the request at `index` calls, if it is one of the extension's.
     pub fn script(&self, index: usize) -> Option<&'static Script> {
         self.scripts.binary_search_by_key(&index, |&(caller, _)| caller).ok().map(|found| self.scripts[found].1)
@@ -89,9 +129,10 @@ impl Batch {
     /// The key of a request that has one key and needs nothing but to be sent to that key's shard.
     #[inline(always)]
     pub fn plain_key(&self, request: &Request) -> Option<Key<'_>> {
-        let is_plain = request.routing == Routing::Keys && request.spec.keys == Keys::First;
-        let arguments = self.arguments(request);
-        (is_plain && arguments.count() > 0).then(|| arguments.key(0))
+        let is_plain = matches!((request.routing, request.spec.keys), (Routing::Keys, Keys::First));
+        let first =
+            self.spans.get(request.arguments.start as usize).filter(|_| is_plain && !request.arguments.is_empty());
+        first.map(|span| span.key(&self.bytes))
     }
 
     pub fn name(&self, request: &Request) -> &[u8] {
@@ -115,8 +156,7 @@ pub struct Arguments<'a> {
 impl<'a> Arguments<'a> {
     #[inline(always)]
     pub fn key(self, position: usize) -> Key<'a> {
-        let ArgumentSpan { end, length, prefix_len } = self.spans[position];
-        Key { full: &self.bytes[end - length as usize..end], prefix_len: prefix_len as usize }
+        self.spans[position].key(self.bytes)
     }
 
     pub fn iter(self) -> impl ExactSizeIterator<Item = &'a [u8]> {

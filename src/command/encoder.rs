@@ -1,8 +1,8 @@
 //! Turns a method's arguments into the bytes of a command.
 
-use super::batch::ArgumentSpan;
 use super::param::{Param, ParamKind};
 use super::{Batch, Command, Request, Routing, Shape, Spec};
+use crate::buffer::Buffer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::resp::encode;
 use crate::routing::Place;
@@ -33,17 +33,51 @@ impl Head {
         head.bytes.make_ascii_uppercase();
         head
     }
+
+    #[inline(always)]
+    fn write(&self, out: &mut Buffer) {
+        let end = out.len() + self.length;
+        // A copy of fixed size needs no call.
+        out.ready().extend_from_slice(&self.bytes);
+        out.truncate(end);
+    }
 }
 
 pub const MOST_PLAIN: usize = 3;
 
-/// What a method was called with.
+/// The arguments of a call that needs no conversion: as many strings as `Command::plain_arity` says.
 #[derive(Clone, Copy)]
-pub enum Given<'a> {
-    /// One for each parameter.
-    Values(&'a [Value<'a>]),
-    /// As many as `Command::plain_arity` says. The commonest calls need no conversion.
-    Plain(&'a [&'a [u8]]),
+pub struct PlainCall<'a> {
+    key: &'a [u8],
+    others: &'a [&'a [u8]],
+}
+
+impl<'a> PlainCall<'a> {
+    /// `None` for what only the encoder can refuse.
+    #[inline(always)]
+    pub fn new(key: &'a [u8], others: &'a [&'a [u8]]) -> Option<Self> {
+        let fits = others.len() < MOST_PLAIN && others.iter().all(|word| word.len() <= LONGEST_ARGUMENT);
+        fits.then_some(Self { key, others })
+    }
+
+    /// Writes what the encoder would, in a third of the instructions.
+    #[inline(always)]
+    pub fn write(self, batch: &mut Batch, command: &'static Command, prefix: &[u8]) {
+        let (start, first_span, spec) = (batch.bytes.len(), batch.spans.len() as u32, command.spec);
+        command.head.write(&mut batch.bytes);
+        batch.bytes[start + 1] = b'2' + self.others.len() as u8;
+        batch.push_argument(prefix, self.key);
+        for word in self.others {
+            batch.push_argument(b"", word);
+        }
+        batch.requests.push(Request {
+            wire: start..batch.bytes.len(),
+            arguments: first_span..first_span + 1 + self.others.len() as u32,
+            shape: command.shape,
+            raises_notice: command.raises_notice,
+            ..Request::new(spec)
+        });
+    }
 }
 
 /// Writes one request to the end of a batch.
@@ -55,21 +89,19 @@ pub struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    /// After an error, what was written is never referred to.
-    #[inline(always)]
-    pub fn write(batch: &'a mut Batch, command: &'static Command, given: Given<'_>, prefix: &'a [u8]) -> Result<()> {
+    /// Takes one value for each parameter. After an error, what was written is never referred to.
+    pub fn write(
+        batch: &'a mut Batch,
+        command: &'static Command,
+        values: &[Value<'_>],
+        prefix: &'a [u8],
+    ) -> Result<()> {
         let mut encoder = Self::begin(batch, command.spec, command.params, prefix);
         (encoder.request.shape, encoder.request.raises_notice) = (command.shape, command.raises_notice);
-        // A copy of fixed size needs no call.
-        encoder.batch.bytes.ready().extend_from_slice(&command.head.bytes);
-        encoder.batch.bytes.truncate(encoder.request.wire.start + command.head.length);
-        match (given, command.builder) {
-            (Given::Plain(words), _) => {
-                encoder.key(words[0]);
-                words[1..].iter().try_for_each(|word| encoder.checked_bytes(word).map(drop))
-            }
-            (Given::Values(values), Some(builder)) => builder(&mut encoder, values),
-            (Given::Values(values), None) => encoder.params(.., values).map(drop),
+        command.head.write(&mut encoder.batch.bytes);
+        match command.builder {
+            Some(builder) => builder(&mut encoder, values),
+            None => encoder.params(.., values).map(drop),
         }?;
         encoder.finish();
         Ok(())
@@ -82,18 +114,9 @@ impl<'a> Encoder<'a> {
         encoder.finish();
     }
 
-    #[inline(always)]
     fn begin(batch: &'a mut Batch, spec: &'static Spec, params: &'static [Param], prefix: &'a [u8]) -> Self {
-        let request = Request {
-            spec,
-            wire: batch.bytes.len()..0,
-            arguments: batch.spans.len() as u32..0,
-            routing: spec.routing,
-            access: spec.access,
-            shape: Shape::Any,
-            personalizes: false,
-            raises_notice: false,
-        };
+        let request =
+            Request { wire: batch.bytes.len()..0, arguments: batch.spans.len() as u32..0, ..Request::new(spec) };
         Self { batch, params, prefix, request }
     }
 
@@ -107,7 +130,6 @@ impl<'a> Encoder<'a> {
         self
     }
 
-    #[inline(always)]
     fn finish(self) {
         let Self { batch, mut request, .. } = self;
         let (start, first_span) = (request.wire.start, request.arguments.start as usize);
@@ -125,11 +147,8 @@ impl<'a> Encoder<'a> {
         batch.requests.push(request);
     }
 
-    #[inline(always)]
     pub(super) fn prefixed(&mut self, prefix: &[u8], bytes: &[u8]) -> &mut Self {
-        encode::prefixed_bulk(&mut self.batch.bytes, prefix, bytes);
-        let (end, length) = (self.batch.bytes.len() - "\r\n".len(), (prefix.len() + bytes.len()) as u32);
-        self.batch.spans.push(ArgumentSpan { end, length, prefix_len: prefix.len() as u32 });
+        self.batch.push_argument(prefix, bytes);
         self
     }
 
@@ -137,7 +156,6 @@ impl<'a> Encoder<'a> {
         self.prefixed(b"", bytes)
     }
 
-    #[inline(always)]
     fn checked_bytes(&mut self, bytes: &[u8]) -> Result<&mut Self> {
         if bytes.len() > LONGEST_ARGUMENT {
             Err(Error::value("a value may have at most 512 MiB"))
@@ -179,7 +197,6 @@ impl<'a> Encoder<'a> {
     }
 
     /// Writes a name after the prefix. Where a command goes is the spec's to say.
-    #[inline(always)]
     pub(super) fn key(&mut self, name: &[u8]) -> &mut Self {
         self.prefixed(self.prefix, name)
     }

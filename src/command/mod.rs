@@ -13,7 +13,7 @@ mod spec;
 mod table;
 
 pub use batch::{Arguments, Batch, Request};
-pub use encoder::{Encoder, Given, MOST_PLAIN};
+pub use encoder::{Encoder, MOST_PLAIN, PlainCall};
 pub use param::Param;
 pub use positions::{Keys, Timeout, Words};
 pub use script::Script;

@@ -1,7 +1,7 @@
 //! What tells one connection's far end from another's.
 
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -66,8 +66,8 @@ impl Credentials {
 /// A socket may be shared by exactly those who have an equal `Server`.
 #[derive(PartialEq, Eq)]
 pub struct Server {
-    /// First, so that most comparisons end here.
-    fingerprint: u64,
+    /// A hash of the host. First, so that most comparisons end here.
+    pub fingerprint: u64,
     pub host: Host,
     pub credentials: Option<Credentials>,
     pub tls: Option<Arc<TlsOptions>>,
@@ -81,11 +81,5 @@ impl Server {
     pub fn new(host: Host, credentials: Option<Credentials>, tls: Option<Arc<TlsOptions>>) -> Self {
         let fingerprint = BuildHasherDefault::<DefaultHasher>::default().hash_one(&host);
         Self { fingerprint, host, credentials, tls, announced_name: None, must_be_primary: false }
-    }
-}
-
-impl Hash for Server {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.fingerprint.hash(state);
     }
 }

@@ -1,13 +1,11 @@
 //! WAIT and WAITAOF count the replicas that have one connection's writes. On any other connection they confirm
 //! whatever was asked, so their reply stands only if it came from the connection that wrote.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::answers::{Outcome, Source};
 use super::run::Run;
-use crate::config::Server;
 use crate::error::{Error, ErrorKind};
 use crate::routing::Place;
 
@@ -28,23 +26,26 @@ impl Write {
     }
 }
 
-/// For each server: the last write, and one before it on another connection that nobody has waited for.
+/// For each host, by its fingerprint: the last write, and one before it on another connection that nobody has waited for.
 #[derive(Default)]
-pub struct WriteLog(HashMap<Arc<Server>, (Write, Option<Write>)>);
+pub struct WriteLog(BTreeMap<u64, (Write, Option<Write>)>);
 
 impl WriteLog {
     #[inline]
     pub fn note(&mut self, sources: &[Source]) {
         for source in sources {
             if let (Some(place), Some(connection)) = (source.written_place, source.connection) {
-                self.add(&source.server, Write { connection, place, at: Instant::now(), was_awaited: false });
+                self.add(
+                    source.server.fingerprint,
+                    Write { connection, place, at: Instant::now(), was_awaited: false },
+                );
             }
         }
     }
 
-    fn add(&mut self, server: &Arc<Server>, write: Write) {
-        let Some((last, earlier)) = self.0.get_mut(server) else {
-            self.0.insert(Arc::clone(server), (write, None));
+    fn add(&mut self, host: u64, write: Write) {
+        let Some((last, earlier)) = self.0.get_mut(&host) else {
+            self.0.insert(host, (write, None));
             return;
         };
         let before = std::mem::replace(last, write);
@@ -54,8 +55,8 @@ impl WriteLog {
     }
 
     /// Whether a WAIT on `connection` covers the writes to the shard that `is_same_shard` picks out.
-    fn await_on(&mut self, connection: u64, is_same_shard: impl Fn(&Server, Place) -> bool) -> bool {
-        let logs = self.0.iter_mut().filter(|(server, (last, _))| is_same_shard(server, last.place));
+    fn await_on(&mut self, connection: u64, is_same_shard: impl Fn(u64, Place) -> bool) -> bool {
+        let logs = self.0.iter_mut().filter(|(host, (last, _))| is_same_shard(**host, last.place));
         let mut writes: Vec<&mut Write> =
             logs.flat_map(|(_, (last, earlier))| [Some(last), earlier.as_mut()]).flatten().collect();
         let has_latest = writes.iter().max_by_key(|write| write.at).is_none_or(|write| write.connection == connection);
@@ -72,8 +73,7 @@ impl Run<'_> {
         let (source, topology) = (self.answers.source(span), &self.client.topology);
         let name = topology.name(place);
         // After a failover the shard has the same name, and another server.
-        let is_same_shard =
-            |server: &Server, written| server.host == source.server.host || topology.name(written) == name;
+        let is_same_shard = |host, written| host == source.server.fingerprint || topology.name(written) == name;
         if source.connection.is_some_and(|id| self.client.shared.writes.borrow_mut().await_on(id, is_same_shard)) {
             return outcome;
         }

@@ -95,6 +95,15 @@ impl Answers {
 }
 
 impl Outcome {
+    #[inline(always)]
+    pub(super) fn set_reply(&mut self, span: Span) {
+        match self {
+            // It has nothing to drop, and saying so saves a call for each command.
+            Self::Pending => std::mem::forget(std::mem::replace(self, Self::Reply(span))),
+            _ => *self = Self::Reply(span),
+        }
+    }
+
     pub fn span(&self) -> Result<Span> {
         match self {
             Self::Reply(span) => Ok(*span),

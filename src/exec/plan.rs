@@ -67,23 +67,26 @@ impl Planner<'_> {
         self.add_requests(next..self.batch.requests.len(), plan)
     }
 
-    #[inline]
-    fn add_requests(&self, indexes: Range<usize>, plan: &mut Plan) -> Result<()> {
-        let is_behind_proxy = self.client.options().proxy;
-        for (index, request) in indexes.clone().zip(&self.batch.requests[indexes]) {
-            match self.batch.plain_key(request).filter(|_| !is_behind_proxy) {
-                Some(key) => {
-                    let place = self.client.place_of(key, self.options.binding);
-                    plan.parts.push(Part::new(request.wire.clone(), place, request.access));
-                    plan.last_place = Some(place);
-                }
-                None => self.add_request(index, plan)?,
+    fn add_requests(&self, mut indexes: Range<usize>, plan: &mut Plan) -> Result<()> {
+        loop {
+            if !self.client.options().proxy {
+                indexes.start += self.add_plain_requests(&self.batch.requests[indexes.clone()], plan);
             }
+            let Some(index) = indexes.next() else { return Ok(()) };
+            self.add_request(index, plan)?;
         }
-        Ok(())
     }
 
-    #[inline(never)]
+    /// Adds the leading requests that need only to be sent to their key's shard, and counts them.
+    fn add_plain_requests(&self, requests: &[Request], plan: &mut Plan) -> usize {
+        let (client, batch, binding, before) = (self.client, self.batch, self.options.binding, plan.parts.len());
+        plan.parts.extend(requests.iter().map_while(|request| {
+            Some(Part::new(request.wire.clone(), client.place_of(batch.plain_key(request)?, binding), request.access))
+        }));
+        plan.last_place = plan.parts[before..].last().map(|part| part.place).or(plan.last_place);
+        plan.parts.len() - before
+    }
+
     fn add_request(&self, index: usize, plan: &mut Plan) -> Result<()> {
         let (request, first_part) = (&self.batch.requests[index], plan.parts.len());
         proxy::check(self.client, self.batch, request, self.options)?;

@@ -50,6 +50,8 @@ pub struct Part {
     /// In this round: its server's batch, and how much of that must have been sent for it to have arrived whole.
     pub(super) server_batch: u32,
     pub(super) sent_with: usize,
+    /// For the first part of a run: how many parts it has. A run is parts in a row that go to one place in one piece.
+    pub(super) run_length: u16,
 }
 
 impl Part {
@@ -66,6 +68,7 @@ impl Part {
             allowance,
             server_batch: 0,
             sent_with: 0,
+            run_length: 0,
         }
     }
 
@@ -192,9 +195,8 @@ impl Rounds<'_> {
         // A table by place, so that a pipeline routes each place once.
         let table_size = self.parts.len().min(SLOTS).next_power_of_two();
         let mut routed = SmallVec::<[Option<Destination>; 8]>::from_elem(None, table_size);
-        let routed = &mut routed[..];
-        for index in 0..self.parts.len() {
-            let Part { place, progress, .. } = self.parts[index];
+        let (routed, mut index) = (&mut routed[..], 0);
+        while let Some(&Part { place, progress, .. }) = self.parts.get(index) {
             let known = &mut routed[place as usize & (table_size - 1)];
             let destination = match progress {
                 Progress::Due if known.is_some_and(|known| known.place == place) => *known,
@@ -202,24 +204,14 @@ impl Rounds<'_> {
                 Progress::Asking => self.route(index, batches),
                 Progress::Settled | Progress::Done => None,
             };
-            let part = &mut self.parts[index];
             let Some(Destination { server_batch, db, .. }) = destination else {
-                part.progress = Progress::Done;
+                self.parts[index].progress = Progress::Done;
+                index += 1;
                 continue;
             };
             let batch = &mut batches[server_batch as usize];
-            if part.replies > 1 {
-                batch.transacts = true;
-                // An EXEC on a socket that holds another's WATCH would end that WATCH.
-                batch.claim = if batch.claim == Claim::Any { Claim::Unpinned } else { batch.claim };
-            }
-            batch.is_unrepeatable |= part.access != Access::Read;
             batch.select(db);
-            if progress == Progress::Asking {
-                batch.push(ASKING, 1);
-            }
-            part.server_batch = server_batch;
-            part.sent_with = batch.push(&self.bytes[part.wire.clone()], part.replies as usize);
+            index += load_run(&mut self.parts[index..], self.bytes, batch, server_batch);
         }
     }
 
@@ -250,29 +242,21 @@ impl Rounds<'_> {
             self.answers.sources.push(Source { bytes, server, connection: batch.connection, written_place: None });
         }
         let mut replies_taken = SmallVec::<[usize; 8]>::from_elem(0, batches.len());
-        let (replies_taken, mut unanswered) = (&mut replies_taken[..], Vec::new());
-        for index in 0..self.parts.len() {
-            let part = &mut self.parts[index];
-            if !part.is_due() {
-                continue;
+        let mut unanswered: Vec<usize> = Vec::new();
+        let mut index = 0;
+        while let Some(part) = self.parts.get(index) {
+            let (position, count) =
+                (part.server_batch as usize, if part.is_due() { part.run_length as usize } else { 0 });
+            if count > 0 {
+                let (run, batch) = (index..index + count, &batches[position]);
+                let answered =
+                    self.take_replies(run.clone(), batch, &mut replies_taken[position], first_source + position);
+                unanswered.extend(answered.end..run.end);
+                if batch.has_error_replies {
+                    answered.for_each(|index| self.settle_error_reply(index));
+                }
             }
-            let (batch, taken) = (&batches[part.server_batch as usize], &mut replies_taken[part.server_batch as usize]);
-            let source = first_source + part.server_batch as usize;
-            if part.access == Access::Write {
-                self.answers.sources[source].written_place = Some(part.place);
-            }
-            let own = *taken + usize::from(part.progress == Progress::Asking);
-            *taken = own + part.replies as usize;
-            part.progress = Progress::Settled;
-            if *taken > batch.reply_starts.len() {
-                unanswered.push(index);
-                continue;
-            }
-            let span = Span { source: source as u32, start: batch.reply_starts[own] };
-            self.answers.outcomes[self.first + index] = Outcome::Reply(span);
-            if batch.has_error_replies {
-                self.settle_error_reply(index, span);
-            }
+            index += count.max(1);
         }
         unanswered.sort_by_key(|&index| self.parts[index].server_batch);
         let mut rest = &unanswered[..];
@@ -284,9 +268,38 @@ impl Rounds<'_> {
         }
     }
 
+    /// Gives a run of parts their replies, which follow the `taken` first of `batch`. Returns those that got any.
+    #[inline(always)]
+    fn take_replies(
+        &mut self,
+        run: Range<usize>,
+        batch: &ServerBatch,
+        taken: &mut usize,
+        source: usize,
+    ) -> Range<usize> {
+        let (parts, outcomes) = (&mut self.parts[run.clone()], &mut self.answers.outcomes[self.first + run.start..]);
+        let (own, each) = (*taken + usize::from(parts[0].progress == Progress::Asking), parts[0].replies as usize);
+        *taken = own + each * parts.len();
+        let starts = batch.reply_starts.get(own..(*taken).min(batch.reply_starts.len())).unwrap_or_default();
+        // A transaction is a run of its own, and needs all its replies.
+        let starts = if each == 1 { starts } else { &starts[..usize::from(starts.len() == each)] };
+        for (outcome, &start) in outcomes.iter_mut().zip(starts) {
+            outcome.set_reply(Span { source: source as u32, start });
+        }
+        let mut has_write = false;
+        for part in parts.iter_mut() {
+            (part.progress, has_write) = (Progress::Settled, has_write | (part.access == Access::Write));
+        }
+        if has_write {
+            self.answers.sources[source].written_place = Some(parts[0].place);
+        }
+        run.start..run.start + starts.len()
+    }
+
     #[cold]
-    fn settle_error_reply(&mut self, index: usize, span: Span) {
+    fn settle_error_reply(&mut self, index: usize) {
         let (router, part) = (self.sender.router, &self.parts[index]);
+        let Outcome::Reply(span) = self.answers.outcomes[self.first + index] else { return };
         // A transaction ran exactly when EXEC gave no error. If it did not, its first error says why.
         let replies = || self.answers.at(span).sequence().take(part.replies as usize);
         let Some(line) = replies().last().and_then(Reply::error).and_then(|_| replies().find_map(Reply::error)) else {
@@ -388,4 +401,34 @@ impl Rounds<'_> {
         };
         self.parts.iter().zip(&self.answers.outcomes[self.first..]).map(of_part).collect()
     }
+}
+
+/// Adds the first part to `batch`, with the rest of its run. Gives their number.
+#[inline(always)]
+fn load_run(parts: &mut [Part], bytes: &[u8], batch: &mut ServerBatch, position: u32) -> usize {
+    let Part { place, progress, replies, wire: Range { start, .. }, .. } = parts[0];
+    if progress == Progress::Asking {
+        batch.push(ASKING, 1);
+    }
+    if replies > 1 {
+        batch.transacts = true;
+        // An EXEC on a socket that holds another's WATCH would end that WATCH.
+        batch.claim = if batch.claim == Claim::Any { Claim::Unpinned } else { batch.claim };
+    }
+    let (loaded, mut end, mut count, mut is_unrepeatable) = (batch.loaded(), start, 0, false);
+    let longest = if progress == Progress::Due && replies == 1 { u16::MAX.into() } else { 1 };
+    for part in parts.iter_mut().take(longest) {
+        let follows =
+            part.wire.start == end && part.place == place && part.replies == 1 && part.progress == Progress::Due;
+        if !follows && count > 0 {
+            break;
+        }
+        (end, count) = (part.wire.end, count + 1);
+        (part.server_batch, part.sent_with) = (position, loaded + end - start);
+        is_unrepeatable |= part.access != Access::Read;
+    }
+    parts[0].run_length = count as u16;
+    batch.is_unrepeatable |= is_unrepeatable;
+    batch.push(&bytes[start..end], count - 1 + replies as usize);
+    count
 }

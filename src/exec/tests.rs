@@ -7,7 +7,7 @@ use super::plan::{Plan, Planner, StepKind};
 use super::reshard::{Needs, Relocation};
 use super::*;
 use crate::buffer::Buffer;
-use crate::command::{self, Access, Encoder, Given, Merge, Move};
+use crate::command::{self, Access, Encoder, Merge, Move};
 use crate::config::{Host, Options, Server};
 use crate::error::{Error, ErrorKind};
 use crate::resp::{ErrorLine, Reply};
@@ -36,7 +36,7 @@ fn batch(client: &Client, calls: &[(&str, &[Value<'_>])]) -> Batch {
         if command.params.last().is_some_and(|param| param.is_variadic) && given[last].is_null() {
             given[last] = words("");
         }
-        Encoder::write(&mut batch, command, Given::Values(&given), &client.options().prefix).unwrap();
+        Encoder::write(&mut batch, command, &given, &client.options().prefix).unwrap();
     }
     batch
 }

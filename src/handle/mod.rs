@@ -14,7 +14,7 @@ use std::sync::Once;
 pub use scan::{Cursor, KeyWalk};
 pub use subscribe::Listener;
 
-use crate::command::{Batch, Command, Encoder, Given, WATCH};
+use crate::command::{Batch, Command, Encoder, PlainCall, WATCH};
 use crate::config::ErrorMode;
 use crate::error::{Error, Result};
 use crate::exec::{Answers, Binding, Client, SendOptions, Subscription, Watches};
@@ -45,6 +45,7 @@ pub struct Handle {
     pub client: Rc<Client>,
     pub binding: Option<Binding>,
     collected: RefCell<Collected>,
+    spare_batch: Cell<Option<Box<Batch>>>,
     watches: Rc<Watches>,
     cursors: Rc<CursorLog>,
     /// The shard that `id()` counts on.
@@ -54,8 +55,8 @@ pub struct Handle {
 
 impl Handle {
     pub fn new(client: Rc<Client>) -> Self {
-        let (collected, watches, cursors, current, subscription) = Default::default();
-        Self { client, binding: None, collected, watches, cursors, current, subscription }
+        let (collected, spare_batch, watches, cursors, current, subscription) = Default::default();
+        Self { client, binding: None, collected, spare_batch, watches, cursors, current, subscription }
     }
 
     /// The handle of one of this object's nodes.
@@ -102,12 +103,11 @@ impl Handle {
         if self.client.options().proxy { Err(Error::refused(why)) } else { Ok(()) }
     }
 
-    #[inline(always)]
-    pub fn encode(&self, batch: &mut Batch, command: &'static Command, given: Given<'_>) -> Result<()> {
+    pub fn encode(&self, batch: &mut Batch, command: &'static Command, values: &[Value<'_>]) -> Result<()> {
         let options = self.client.options();
-        Encoder::write(batch, command, given, &options.prefix)
+        Encoder::write(batch, command, values, &options.prefix)
             .map_err(|error| error.about(format_args!("{}()", command.name)))?;
-        if !options.prefix.is_empty() && matches!(given, Given::Values(_)) {
+        if !options.prefix.is_empty() {
             self.warn_of_prefix_by_hand(batch);
         }
         Ok(())
@@ -128,9 +128,29 @@ impl Handle {
     }
 
     /// Adds a command to the pipeline or transaction.
+    pub fn collect(&self, command: &'static Command, values: &[Value<'_>]) -> Result<()> {
+        self.encode(&mut self.collected.borrow_mut().batch, command, values)
+    }
+
+    /// Like `collect`. False if there is no pipeline or transaction to add it to.
     #[inline(always)]
-    pub fn collect(&self, command: &'static Command, given: Given<'_>) -> Result<()> {
-        self.encode(&mut self.collected.borrow_mut().batch, command, given)
+    pub fn collect_plain(&self, command: &'static Command, call: PlainCall<'_>) -> bool {
+        let mut collected = self.collected.borrow_mut();
+        let is_collecting = collected.in_pipeline || collected.multi_start.is_some();
+        if is_collecting {
+            call.write(&mut collected.batch, command, &self.client.options().prefix);
+        }
+        is_collecting
+    }
+
+    /// Lends `work` an empty batch whose memory is used again, so that a call allocates none.
+    #[inline]
+    pub fn with_batch<T>(&self, work: impl FnOnce(&mut Batch) -> T) -> T {
+        let mut batch = self.spare_batch.take().unwrap_or_default();
+        let result = work(&mut batch);
+        batch.clear();
+        self.spare_batch.set(Some(batch));
+        result
     }
 
     #[inline]
@@ -161,22 +181,24 @@ impl Handle {
         Ok(())
     }
 
-    /// Ends the innermost mode, and gives what is to be sent. `None` after a transaction inside a pipeline.
-    pub fn end(&self) -> Result<Option<Batch>> {
+    /// Ends the innermost mode, and puts what is to be sent in the empty `batch`. False after a transaction inside
+    /// a pipeline, which goes on.
+    pub fn end(&self, batch: &mut Batch) -> Result<bool> {
         let mut collected = self.collected.borrow_mut();
         let count = collected.batch.requests.len();
         if let Some(start) = collected.multi_start.take() {
             collected.batch.transactions.push(start..count);
             if collected.in_pipeline {
-                return Ok(None);
+                return Ok(false);
             }
         }
-        let Collected { batch, .. } = mem::take(&mut *collected);
+        collected.in_pipeline = false;
+        mem::swap(batch, &mut collected.batch);
         // The array of results must fit too, and once the commands have run it is too late to say so.
         if !runtime::has_room_for_list(count) {
             return Err(Error::refused("the results would not fit in what is left of memory_limit; nothing was sent"));
         }
-        Ok(Some(batch))
+        Ok(true)
     }
 
     /// False if there was nothing to discard.
@@ -193,7 +215,7 @@ impl Handle {
         self.require_atomic("watch")?;
         self.refuse_behind_proxy("a proxy passes no transactions")?;
         let mut batch = Batch::default();
-        self.encode(&mut batch, &WATCH, Given::Values(arguments))?;
+        self.encode(&mut batch, &WATCH, arguments)?;
         self.watches.add(&self.client, self.binding, batch)
     }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::Handle;
-use crate::command::{Batch, Command, Given, Keys, Routing};
+use crate::command::{Batch, Command, Keys, Routing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Answers, Binding, Client};
 use crate::recipes::scan::KeyPages;
@@ -94,8 +94,8 @@ impl Handle {
         loop {
             let (position, own_cursor) = tour.unpack(cursor);
             arguments[at] = own_cursor.to_string().into_bytes().into();
-            *batch = Batch::default();
-            self.encode(batch, command, Given::Values(arguments))?;
+            batch.clear();
+            self.encode(batch, command, arguments)?;
             if is_of_all_keys {
                 batch.requests[0].routing = Routing::At(tour.places[position]);
             }

@@ -28,8 +28,16 @@ fn short_bulk(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
         }
         _ => return None,
     };
-    let (body, rest) = rest.split_at_checked(size.into())?;
-    Some((body, rest.strip_prefix(b"\r\n")?))
+    match rest.split_at_checked(size.into())? {
+        (body, [b'\r', b'\n', rest @ ..]) => Some((body, rest)),
+        _ => None,
+    }
+}
+
+/// The length of the text line at the start of `bytes`, without its line end.
+#[inline]
+fn line_length(bytes: &[u8]) -> Option<usize> {
+    if bytes.starts_with(b"OK\r\n") { Some(2) } else { memchr::memmem::find(bytes, b"\r\n") }
 }
 
 /// Reads the decimal line at the start of `bytes`.

@@ -1,6 +1,6 @@
 //! Borrowed views of replies that the scanner has passed.
 
-use super::{ErrorLine, Number, number_line, short_bulk};
+use super::{ErrorLine, Number, line_length, number_line, short_bulk};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Item<'a> {
@@ -33,7 +33,7 @@ impl<'a> Reader<'a> {
     fn split(bytes: &'a [u8]) -> Option<(Item<'a>, &'a [u8])> {
         let (&marker, rest) = bytes.split_first()?;
         if matches!(marker, b'+' | b'-') {
-            let (line, rest) = rest.split_at(memchr::memmem::find(rest, b"\r\n")?);
+            let (line, rest) = rest.split_at(line_length(rest)?);
             return Some((if marker == b'+' { Item::Status(line) } else { Item::Error(line) }, rest.get(2..)?));
         }
         let Number::Whole(number, line) = number_line(rest) else { return None };

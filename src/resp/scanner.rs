@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Number, number_line, short_bulk};
+use super::{Number, line_length, number_line, short_bulk};
 
 /// Arrays may nest this deep. Building PHP values recurses, also on a Fiber's small stack.
 pub const MAX_DEPTH: usize = 128;
@@ -45,44 +45,53 @@ impl Scanner {
         Self { prices, scanned: 0, open: SmallVec::new(), missing: 0 }
     }
 
-    /// The length of the reply at the start of `bytes`, once it is whole. Its price is
-    /// deducted from `room` as its headers arrive, before its body is buffered.
+    /// Passes up to `most` replies that are short strings, as most of a pipeline's are. `each` is told where each
+    /// starts. Gives their number and their length.
     #[inline(always)]
-    pub fn scan(&mut self, bytes: &[u8], room: &mut usize) -> Result<Option<usize>, ScanError> {
-        self.missing = 0;
-        match short_bulk(bytes) {
-            Some((body, rest)) => {
-                *room =
-                    room.checked_sub(usize::from(self.prices.short_strings[body.len()])).ok_or(ScanError::TooLarge)?;
-                Ok(Some(bytes.len() - rest.len()))
-            }
-            None => self.scan_any(bytes, room),
+    pub fn scan_short_strings(
+        &self,
+        bytes: &[u8],
+        most: usize,
+        room: &mut usize,
+        mut each: impl FnMut(usize),
+    ) -> (usize, usize) {
+        let (mut rest, mut count, mut left) = (bytes, 0, *room);
+        while count < most
+            && let Some((body, after)) = short_bulk(rest)
+            && let Some(less) = left.checked_sub(self.prices.short_strings[body.len()].into())
+        {
+            each(bytes.len() - rest.len());
+            (rest, count, left) = (after, count + 1, less);
         }
+        *room = left;
+        (count, bytes.len() - rest.len())
     }
 
     /// Passes a run of short strings in an array, short of its last element.
     #[inline(always)]
-    fn skip_short_bulks(&mut self, bytes: &[u8], room: &mut usize) -> Result<(), ScanError> {
-        let (Some(open), Some(mut rest)) = (self.open.last_mut(), bytes.get(self.scanned..)) else { return Ok(()) };
-        let (mut left, mut cost) = (*open, 0);
-        while left > 1
-            && let Some((body, after)) = short_bulk(rest)
-        {
-            (rest, left, cost) = (after, left - 1, cost + usize::from(self.prices.short_strings[body.len()]));
-        }
-        *room = room.checked_sub(cost).ok_or(ScanError::TooLarge)?;
-        (*open, self.scanned) = (left, bytes.len() - rest.len());
-        Ok(())
+    fn skip_short_bulks(&mut self, bytes: &[u8], room: &mut usize) {
+        let (Some(&open), Some(rest)) = (self.open.last(), bytes.get(self.scanned..)) else { return };
+        let (count, length) = self.scan_short_strings(rest, open - 1, room, drop);
+        self.scanned += length;
+        self.open.last_mut().into_iter().for_each(|open| *open -= count);
     }
 
-    fn scan_any(&mut self, bytes: &[u8], room: &mut usize) -> Result<Option<usize>, ScanError> {
+    /// The length of the reply at the start of `bytes`, once it is whole. Its price is deducted from `room` as its
+    /// headers arrive, before its body is buffered.
+    pub fn scan(&mut self, bytes: &[u8], room: &mut usize) -> Result<Option<usize>, ScanError> {
+        self.missing = 0;
+        if self.scanned == 0
+            && let (1, length) = self.scan_short_strings(bytes, 1, room, drop)
+        {
+            return Ok(Some(length));
+        }
         loop {
-            self.skip_short_bulks(bytes, room)?;
+            self.skip_short_bulks(bytes, room);
             let Some((&marker, rest)) = bytes.get(self.scanned..).and_then(<[u8]>::split_first) else {
                 return Ok(None);
             };
             let (length, cost, elements) = if matches!(marker, b'+' | b'-') {
-                match memchr::memmem::find(rest, b"\r\n") {
+                match line_length(rest) {
                     Some(end) => (end + 2, (self.prices.string)(end), 0),
                     None if rest.len() > LONGEST_LINE => return Err(ScanError::Malformed),
                     None => return Ok(None),
@@ -121,6 +130,11 @@ impl Scanner {
                 return Ok(Some(std::mem::take(&mut self.scanned)));
             }
         }
+    }
+
+    /// Whether no reply is half scanned.
+    pub fn is_between_replies(&self) -> bool {
+        self.scanned == 0 && self.missing == 0
     }
 
     /// Bytes that are known to be on their way.

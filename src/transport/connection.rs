@@ -240,6 +240,7 @@ impl Connection {
                 self.is_reusable = false;
                 break;
             }
+            self.deliver_short_strings(batch, room);
             match self.scanner.scan(&self.inbox[self.consumed..], room) {
                 Ok(Some(length)) => self.deliver(length, batch)?,
                 Ok(None) => break,
@@ -248,6 +249,18 @@ impl Connection {
             }
         }
         Ok(true)
+    }
+
+    /// Takes the middle of a pipeline in one go.
+    #[inline(always)]
+    fn deliver_short_strings(&mut self, batch: &mut ServerBatch, room: &mut usize) {
+        if let (Some(Expect::Keep(left @ 2..)), true) = (self.expected.front_mut(), self.scanner.is_between_replies()) {
+            let (start, starts) = (self.consumed, &mut batch.reply_starts);
+            starts.reserve(*left);
+            let (count, length) =
+                self.scanner.scan_short_strings(&self.inbox[start..], *left - 1, room, |at| starts.push(start + at));
+            (*left, self.consumed, self.has_answered) = (*left - count, start + length, self.has_answered || count > 0);
+        }
     }
 
     /// Takes the next reply, which is whole and has this length.

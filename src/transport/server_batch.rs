@@ -112,15 +112,19 @@ impl ServerBatch {
         }
     }
 
-    /// Adds encoded commands, and returns the value that `sent` has once they have all left.
+    /// Adds encoded commands, which will get that many replies.
     #[inline(always)]
-    pub fn push(&mut self, wire: &[u8], replies: usize) -> usize {
+    pub fn push(&mut self, wire: &[u8], replies: usize) {
         self.outgoing.ready().extend_from_slice(wire);
         match self.expects.last_mut() {
             Some(Expect::Keep(count)) => *count += replies,
             _ if replies > 0 => self.expects.push(Expect::Keep(replies)),
             _ => {}
         }
+    }
+
+    /// The value that `sent` has once all that was pushed so far has left.
+    pub fn loaded(&self) -> usize {
         self.outgoing.len()
     }
 

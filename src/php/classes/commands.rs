@@ -4,7 +4,7 @@ use super::prelude::*;
 use super::results::Results;
 use crate::command::param::{keys, texts};
 use crate::command::raw::FORWARDED;
-use crate::command::{self, Batch, Command, Given, MOST_PLAIN};
+use crate::command::{self, Batch, Command, MOST_PLAIN, PlainCall};
 use crate::config::Serializer;
 use crate::error::quoted;
 use crate::exec::{Message, NameKind};
@@ -37,56 +37,83 @@ const METHODS: &[Method] = &[
     Method::new("id", ID, "int|false", "Gives a cyclic id from 1 to `$max`, counted on the current shard.", id),
 ];
 
+type Run = fn(&Call<'_>) -> Result<Zval>;
+
 pub fn methods() -> Vec<Method> {
-    let of = |run: fn(&Call<'_>) -> Result<Zval>| {
-        move |command: &'static Command| Method {
-            command: Some(command),
-            plain_arity: command.plain_arity(),
-            ..Method::new(command.name, command.params, command.doc_type(), command.doc, run)
-        }
+    let method = |command: &'static Command, run: Run| Method {
+        command: Some(command),
+        ..Method::new(command.name, command.params, command.doc_type(), command.doc, run)
     };
-    let unqueued = command::SCANS.iter().map(of(scan)).chain([of(watch)(&command::WATCH)]);
-    METHODS.iter().copied().chain(command::all().map(of(run))).chain(unqueued).collect()
+    let collectable = |command: &'static Command| match command.plain_arity() {
+        Some(arity) => Method { shortcut: Some(COLLECTORS[arity - 1]), ..method(command, RUNNERS[arity - 1]) },
+        None => method(command, run),
+    };
+    let unqueued = command::SCANS.iter().map(|command| method(command, scan)).chain([method(&command::WATCH, watch)]);
+    METHODS.iter().copied().chain(command::all().map(collectable)).chain(unqueued).collect()
 }
 
 fn command_of(call: &Call<'_>) -> &'static Command {
     call.method.command.unwrap_or(&FORWARDED)
 }
 
-fn run(call: &Call<'_>) -> Result<Zval> {
-    let object = call.state::<ClientObject>()?;
-    let serializer = object.handle.client.options().format.serializer;
-    let given = call.arguments();
-    if call.method.plain_arity == Some(given.len()) && (given.len() == 1 || serializer == Serializer::None) {
-        let mut words: [&[u8]; MOST_PLAIN] = Default::default();
-        if words.iter_mut().zip(given).all(|(word, given)| engine::bytes_of(given).map(|bytes| *word = bytes).is_some())
-        {
-            return submit(call, &object.handle, Given::Plain(&words[..given.len()]));
-        }
+/// The key and `N` more strings, if they are all the arguments and are sent as they are.
+#[inline(always)]
+fn plain_strings<'a, const N: usize>(call: &'a Call<'_>, handle: &Handle) -> Option<(&'a [u8], [&'a [u8]; N])> {
+    let (key, rest) = call.arguments().split_first()?;
+    let is_stored_as_given = N == 0 || handle.client.options().format.serializer == Serializer::None;
+    if rest.len() != N || !is_stored_as_given || call.has_unknown_named_arguments() {
+        return None;
     }
-    submit(call, &object.handle, Given::Values(&arguments::convert(call, serializer)?))
+    let mut others: [&[u8]; N] = [&[]; N];
+    for (word, given) in others.iter_mut().zip(rest) {
+        *word = engine::bytes_of(given)?;
+    }
+    Some((engine::bytes_of(key)?, others))
+}
+
+const COLLECTORS: [fn(&Call<'_>) -> bool; MOST_PLAIN] = [collect_plain::<0>, collect_plain::<1>, collect_plain::<2>];
+const RUNNERS: [Run; MOST_PLAIN] = [run_plain::<0>, run_plain::<1>, run_plain::<2>];
+
+/// Most of a pipeline's time goes into collecting its calls.
+fn collect_plain<const N: usize>(call: &Call<'_>) -> bool {
+    let Some(object) = call.peek_state::<ClientObject>() else { return false };
+    let Some((key, others)) = plain_strings::<N>(call, &object.handle) else { return false };
+    PlainCall::new(key, &others).is_some_and(|plain| object.handle.collect_plain(command_of(call), plain))
+}
+
+/// The commonest calls need no conversion. In a pipeline or a transaction, `collect_plain` has taken them already.
+fn run_plain<const N: usize>(call: &Call<'_>) -> Result<Zval> {
+    let handle = &call.state::<ClientObject>()?.handle;
+    let strings = plain_strings::<N>(call, handle);
+    let Some(plain) = strings.as_ref().and_then(|(key, others)| PlainCall::new(key, others)) else { return run(call) };
+    handle.with_batch(|batch| {
+        plain.write(batch, command_of(call), &handle.client.options().prefix);
+        run_now(handle, batch)
+    })
+}
+
+fn run(call: &Call<'_>) -> Result<Zval> {
+    let handle = &call.state::<ClientObject>()?.handle;
+    let serializer = handle.client.options().format.serializer;
+    submit(call, handle, &arguments::convert(call, serializer)?)
 }
 
 fn forward(call: &Call<'_>) -> Result<Zval> {
     let object = call.state::<ClientObject>()?;
     let name = plain(call)?.swap_remove(0);
-    submit(call, &object.handle, Given::Values(&[name, arguments::forwarded(call)?]))
+    submit(call, &object.handle, &[name, arguments::forwarded(call)?])
 }
 
-#[inline(always)]
-fn submit(call: &Call<'_>, handle: &Handle, values: Given<'_>) -> Result<Zval> {
+fn submit(call: &Call<'_>, handle: &Handle, values: &[Value<'_>]) -> Result<Zval> {
     if handle.mode() != Mode::Atomic {
         return handle.collect(command_of(call), values).map(|()| call.this());
     }
-    run_now(handle, command_of(call), values)
+    handle.with_batch(|batch| handle.encode(batch, command_of(call), values).and_then(|()| run_now(handle, batch)))
 }
 
-#[inline(never)]
-fn run_now(handle: &Handle, command: &'static Command, values: Given<'_>) -> Result<Zval> {
-    let mut batch = Batch::default();
-    handle.encode(&mut batch, command, values)?;
-    let answers = handle.execute(&mut batch)?;
-    Results::new(handle, &batch, &answers).of_call()
+fn run_now(handle: &Handle, batch: &mut Batch) -> Result<Zval> {
+    let answers = handle.execute(batch)?;
+    Results::new(handle, batch, &answers).of_call()
 }
 
 fn begin(call: &Call<'_>, mode: Mode) -> Result<Zval> {
@@ -107,9 +134,13 @@ fn exec(call: &Call<'_>) -> Result<Zval> {
     if mode == Mode::Atomic {
         return Ok(engine::boolean(false));
     }
-    let Some(mut batch) = handle.end()? else { return Ok(call.this()) };
-    let answers = handle.execute(&mut batch)?;
-    Results::new(handle, &batch, &answers).of_exec(mode)
+    handle.with_batch(|batch| {
+        if !handle.end(batch)? {
+            return Ok(call.this());
+        }
+        let answers = handle.execute(batch)?;
+        Results::new(handle, batch, &answers).of_exec(mode)
+    })
 }
 
 fn watch(call: &Call<'_>) -> Result<Zval> {

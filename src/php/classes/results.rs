@@ -10,6 +10,7 @@ use crate::exec::{Answers, Outcome};
 use crate::handle::{Handle, Mode};
 use crate::php::convert::reply::Decoder;
 use crate::php::exceptions;
+use crate::resp::Item;
 
 pub struct Results<'a> {
     handle: &'a Handle,
@@ -64,11 +65,26 @@ impl<'a> Results<'a> {
         requests: &mut slice::Iter<'_, Request>,
         failures: &mut Failures,
     ) -> Result<Zval> {
-        engine::list(outcomes.iter(), |outcome| self.next(outcome, requests, failures))
+        engine::list(outcomes.iter(), |outcome| match self.plain_string(requests.as_slice().first(), outcome) {
+            Some(bytes) => {
+                requests.next();
+                Ok(engine::string(bytes))
+            }
+            None => self.next(outcome, requests, failures),
+        })
+    }
+
+    /// The bytes of the commonest result: a string that goes through no serializer.
+    #[inline(always)]
+    fn plain_string(&self, request: Option<&Request>, outcome: &Outcome) -> Option<&[u8]> {
+        let (Outcome::Reply(span), true) = (outcome, self.decoder.gives_strings_as_they_are(request?.shape)) else {
+            return None;
+        };
+        if let Item::Bulk(bytes) = self.answers.at(*span).item() { Some(bytes) } else { None }
     }
 
     /// The result of the next request or transaction, or the exception that stands in its place.
-    #[inline(always)]
+    #[inline(never)]
     fn next(
         &self,
         outcome: &Outcome,

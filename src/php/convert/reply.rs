@@ -30,6 +30,11 @@ impl Decoder {
         }
     }
 
+    #[inline(always)]
+    pub fn gives_strings_as_they_are(&self, shape: Shape) -> bool {
+        shape == Shape::Stored && self.0.serializer == Serializer::None
+    }
+
     pub fn int(shape: Shape, number: i64) -> Zval {
         if shape == Shape::Bool { engine::boolean(number > 0) } else { engine::int(number) }
     }

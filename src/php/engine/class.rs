@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use ext_php_rs::types::{ZendStr, Zval};
 
 use super::frame::{Call, create_object};
+use super::guard::catching_panic;
 use super::{api, enter, lasting};
 use crate::command::param::Types;
 use crate::command::{Command, Param, param};
@@ -22,8 +23,8 @@ pub struct Method {
     pub doc: &'static str,
     pub run: fn(&Call<'_>) -> Result<Zval>,
     pub command: Option<&'static Command>,
-    /// The command's `plain_arity()`.
-    pub plain_arity: Option<usize>,
+    /// Tried before `run`. It may use no PHP allocator. If it gives true, the call is done and returns `$this`.
+    pub shortcut: Option<fn(&Call<'_>) -> bool>,
     pub is_static: bool,
     pub is_private: bool,
 }
@@ -36,7 +37,7 @@ impl Method {
         doc: &'static str,
         run: fn(&Call<'_>) -> Result<Zval>,
     ) -> Self {
-        Self { name, params, returns, doc, run, command: None, plain_arity: None, is_static: false, is_private: false }
+        Self { name, params, returns, doc, run, command: None, shortcut: None, is_static: false, is_private: false }
     }
 
     pub const fn on_class(self) -> Self {
@@ -109,9 +110,16 @@ unsafe extern "C" fn handle(frame: *mut api::zend_execute_data, result: *mut Zva
     let Some(&(slot, serve)) = DISPATCH.get() else { return };
     // SAFETY: only `register` makes functions with this handler, and it points their slot at a lasting `Method`.
     let mut call = Call::new(frame, unsafe { &*(*(*frame).func).internal_function.reserved[slot].cast::<Method>() });
+    let take_shortcut = || call.method.shortcut.is_some_and(|shortcut| shortcut(&call));
     // SAFETY: the engine gives a slot that holds null, which needs no drop.
-    if enter(|| unsafe { result.write(serve(&mut call, None)) }).is_none() {
-        enter(|| drop(serve(&mut call, Some(Error::refused("redis_shard met an internal error; please report it")))));
+    let give = |value: Zval| unsafe { result.write(value) };
+    let done = match catching_panic(take_shortcut) {
+        Some(true) => return give(call.this()),
+        Some(false) => enter(|| give(serve(&mut call, None))),
+        None => None,
+    };
+    if done.is_none() {
+        enter(|| give(serve(&mut call, Some(Error::refused("redis_shard met an internal error; please report it")))));
     }
 }
 

@@ -1,7 +1,7 @@
 //! A running method's arguments and object, and the Rust state inside our objects.
 
-use std::any::Any;
-use std::cell::RefCell;
+use std::any::{Any, TypeId};
+use std::cell::{Ref, RefCell};
 use std::marker::PhantomData;
 use std::mem::offset_of;
 use std::rc::Rc;
@@ -14,7 +14,17 @@ use super::{Class, Method, api, catching_fatal, enter, string};
 use crate::error::{Error, Result};
 
 /// Holds no PHP value, since the cycle collector could not see it.
-type State = RefCell<Option<Rc<dyn Any>>>;
+type State = RefCell<Option<Stored>>;
+
+struct Stored {
+    /// That of `value`. Asking the value itself is a virtual call, which shows in a pipeline.
+    type_id: TypeId,
+    value: Rc<dyn Any>,
+}
+
+fn shared_value(state: &State) -> Option<Rc<dyn Any>> {
+    state.borrow().as_ref().map(|stored| Rc::clone(&stored.value))
+}
 
 #[repr(C)]
 struct Object {
@@ -68,7 +78,7 @@ unsafe extern "C" fn free_object(object: *mut api::zend_object) {
 unsafe extern "C" fn compare(one: *mut Zval, other: *mut Zval) -> std::ffi::c_int {
     // SAFETY: the engine gives two live values, which keep their objects alive.
     unsafe {
-        match [one, other].map(|value| state_of(raw_object(&*value)).and_then(|state| state.borrow().clone())) {
+        match [one, other].map(|value| state_of(raw_object(&*value)).and_then(shared_value)) {
             [Some(one), Some(other)] => (!Rc::ptr_eq(&one, &other)).into(),
             _ => api::zend_std_compare_objects(one, other),
         }
@@ -154,22 +164,32 @@ impl<'a> Call<'a> {
         if self.method.is_static { std::ptr::null_mut() } else { unsafe { self.this_slot().value.obj } }
     }
 
+    #[inline(always)]
     pub fn this(&self) -> Zval {
-        let mut this = Zval::new();
         // SAFETY: it is null or the method's object, which outlives the call.
-        if let Some(object) = unsafe { self.object().as_mut() } {
-            this.set_object(object);
-        }
-        this
+        unsafe { self.object().as_mut() }.map_or_else(Zval::new, super::values::object)
     }
 
     #[inline(always)]
     pub fn state<T: 'static>(&self) -> Result<Rc<T>> {
         // SAFETY: the method's object outlives the call.
-        match unsafe { state_of(self.object()) }.and_then(|state| state.borrow().clone()).map(Rc::downcast) {
+        match unsafe { state_of(self.object()) }.and_then(shared_value).map(Rc::downcast) {
             Some(Ok(state)) => Ok(state),
             _ => Err(Error::refused("the object was not constructed: call parent::__construct()")),
         }
+    }
+
+    /// Cheaper than `state`. The borrow must end before any userland code runs.
+    #[inline(always)]
+    pub fn peek_state<T: 'static>(&self) -> Option<Ref<'_, T>> {
+        // SAFETY: the method's object outlives the call.
+        let state = unsafe { state_of(self.object()) }?.borrow();
+        let typed = Ref::filter_map(state, |state| {
+            let stored = state.as_ref().filter(|stored| stored.type_id == TypeId::of::<T>())?;
+            // SAFETY: the value is a `T`, and the borrow keeps it in its place.
+            Some(unsafe { &*Rc::as_ptr(&stored.value).cast::<T>() })
+        });
+        typed.ok()
     }
 
     pub fn set_state(&self, value: Rc<dyn Any>) {
@@ -197,7 +217,10 @@ fn raw_object(object: &Zval) -> *mut api::zend_object {
 
 fn give_state(object: &Zval, value: Rc<dyn Any>) {
     // SAFETY: the value keeps its object alive.
-    drop(unsafe { state_of(raw_object(object)) }.map(|state| state.replace(Some(value))));
+    drop(
+        unsafe { state_of(raw_object(object)) }
+            .map(|state| state.replace(Some(Stored { type_id: (*value).type_id(), value }))),
+    );
 }
 
 fn create(class: *mut api::zend_class_entry) -> Result<Zval> {

@@ -26,6 +26,12 @@ pub fn enter<T>(work: impl FnOnce() -> T) -> Option<T> {
     result
 }
 
+/// The half of `enter` that is enough for work which can raise no fatal error.
+#[inline(always)]
+pub(super) fn catching_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
 /// Runs something that builds PHP values. After a fatal error nothing more is run.
 #[inline(always)]
 pub fn catching_fatal<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -1,7 +1,8 @@
 //! Builds and reads PHP values. Building a string or an array can raise a fatal error: see `guard`.
 
+use std::alloc::Layout;
 use std::ffi::CStr;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, offset_of};
 
 use ext_php_rs::types::{ZendHashTable, Zval};
 
@@ -38,15 +39,38 @@ pub fn float(dval: f64) -> Zval {
 
 #[inline(always)]
 pub fn string(bytes: &[u8]) -> Zval {
-    // SAFETY: the engine copies exactly `bytes`.
-    let str_ = unsafe { api::ext_php_rs_zend_string_init(bytes.as_ptr().cast(), bytes.len(), false) };
-    // The engine has shared strings for no byte and for one.
-    tagged(api::zend_value { str_ }, if bytes.len() <= 1 { api::IS_INTERNED_STRING_EX } else { api::IS_STRING_EX })
+    const GC_STRING: u32 = api::IS_STRING | 1 << 4;
+    // SAFETY: the engine has shared strings for no byte and for one, and copies exactly `bytes`. For the others this
+    // is its own `zend_string_init`, without the call: a header, the bytes and a NUL, in a block of that size.
+    unsafe {
+        if bytes.len() <= 1 {
+            let str_ = api::ext_php_rs_zend_string_init(bytes.as_ptr().cast(), bytes.len(), false);
+            return tagged(api::zend_value { str_ }, api::IS_INTERNED_STRING_EX);
+        }
+        let size = (offset_of!(api::zend_string, val) + bytes.len() + 1).next_multiple_of(8);
+        let str_ = ext_php_rs::alloc::emalloc(Layout::from_size_align_unchecked(size, 8)).cast::<api::zend_string>();
+        ((*str_).gc.refcount, (*str_).gc.u.type_info, (*str_).h, (*str_).len) = (1, GC_STRING, 0, bytes.len());
+        let text = (&raw mut (*str_).val).cast::<u8>();
+        text.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        text.add(bytes.len()).write(0);
+        tagged(api::zend_value { str_ }, api::IS_STRING_EX)
+    }
+}
+
+/// Takes a reference of its own.
+#[inline(always)]
+pub(super) fn object(object: &mut api::zend_object) -> Zval {
+    object.gc.refcount += 1;
+    tagged(api::zend_value { obj: object }, api::IS_OBJECT_EX)
 }
 
 #[inline(always)]
 pub fn bytes_of(value: &Zval) -> Option<&[u8]> {
-    value.zend_str().map(|text| text.as_bytes())
+    // SAFETY: the type says that the value is a string, which it keeps alive, and a string knows its length.
+    unsafe {
+        let text = (u32::from(value.u1.v.type_) == api::IS_STRING).then_some(value.value.str_)?;
+        Some(std::slice::from_raw_parts((&raw const (*text).val).cast(), (*text).len))
+    }
 }
 
 /// An array of what `make` gives for each of `sources`.

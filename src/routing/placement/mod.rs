@@ -42,11 +42,12 @@ impl Placement {
         Ok(Self { distribution, uses_tags: layout.uses_tags(), count: shards.len() as u32, ring })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn position(&self, key: Key<'_>) -> u32 {
-        if self.count <= 1 {
-            return 0;
-        }
+        if self.count <= 1 { 0 } else { self.position_by_hash(key) }
+    }
+
+    fn position_by_hash(&self, key: Key<'_>) -> u32 {
         let hashed = self.hashed_part(key);
         match (&self.ring, self.distribution) {
             (Some(ring), _) => ring.position(hashed),
