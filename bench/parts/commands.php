@@ -18,15 +18,18 @@ $pipeline = static function (object $redis): array {
     return $redis->exec();
 };
 $works = [
-    ['GET, 32 bytes', 0.95, 3000, [['GET', 'small']], fn (object $redis): string => $redis->get('small')],
-    ['SET, 32 bytes', 0.95, 3000, [['SET', 'small', $value]], fn (object $redis): bool => $redis->set('small', $value)],
+    ['GET, 32 bytes', 0.97, 3000, [['GET', 'small']], fn (object $redis): string => $redis->get('small')],
+    ['SET, 32 bytes', 0.97, 3000, [['SET', 'small', $value]], fn (object $redis): bool => $redis->set('small', $value)],
     [
         'LRANGE of 1,000', 0.5, 300, [['LRANGE', 'list', 0, -1]],
         fn (object $redis): array => $redis->lRange('list', 0, -1),
     ],
     ['HGETALL of 500', 0.5, 300, [['HGETALL', 'hash']], fn (object $redis): array => $redis->hGetAll('hash')],
     ['GET of 1 MB', 0.6, 100, [['GET', 'large']], fn (object $redis): string => $redis->get('large')],
-    ['Pipeline of 1,000 GETs', 0.6, 100, array_fill(0, 1000, ['GET', 'small']), $pipeline],
+    [
+        'Pipeline of 1,000 GETs', ['one core' => 0.6, 'any cores' => 0.7], 100,
+        array_fill(0, 1000, ['GET', 'small']), $pipeline,
+    ],
 ];
 
 // Waking a process on another core can cost more than the call itself, above all in a virtual machine.
@@ -41,22 +44,39 @@ foreach (['one core' => (string) (int) $cores, 'any cores' => $cores] as $placem
         $calls = [
             fn (): mixed => $work($peer), fn (): mixed => $work($ours), new Floor([$server->address => $commands]),
         ];
-        race($name, 'phpredis', $goal, cpuClock(...), $runs, $calls);
+        race($name, 'phpredis', $goal[$placement] ?? $goal, cpuClock(...), $runs, $calls);
     }
     echo "\n";
 }
 
-$systemCalls = static function (string $connect, string $call): string {
-    $counts = [];
-    foreach ([1000, 6000] as $runs) {
-        $code = "$connect; for (\$run = 0; \$run < $runs; \$run++) { \$redis->$call; }";
-        $summary = (new Process(['strace', '-c', '-U', 'calls,name', PHP_BINARY, '-r', $code]))->finish();
-        $counts[] = preg_match('/(\d+) total/', $summary, $total) ? (int) $total[1] : throw new Exception($summary);
+// Each count is the difference between a long loop and a short one, so that starting PHP drops out.
+$counters = [
+    'System calls' => [['strace', '-c', '-U', 'calls,name'], '/(\d+) total/'],
+    'Wake-ups' => [[], '/woken (\d+)/'],
+    'Instructions' => [['valgrind', '--tool=callgrind', '--callgrind-out-file=/dev/null'], '/refs: +([\d,]+)/'],
+    'Calls of malloc' => [['valgrind'], '/total heap usage: ([\d,]+)/'],
+];
+$count = static function (array $tool, string $pattern, string $connect, string $call, int $runs): string {
+    $totals = [];
+    foreach ([$runs, 3 * $runs] as $loop) {
+        $code = "$connect; for (\$run = 0; \$run < $loop; \$run++) { $call; } echo 'woken ', getrusage()['ru_nvcsw'];";
+        $output = (new Process([...$tool, PHP_BINARY, '-r', $code], ['USE_ZEND_ALLOC' => 1]))->finish();
+        preg_match($pattern, $output, $total) || throw new Exception($output);
+        $totals[] = (int) str_replace(',', '', $total[1]);
     }
-    return sprintf('%.2f', ($counts[1] - $counts[0]) / 5000);
+    $each = max(0, $totals[1] - $totals[0]) / (2 * $runs);
+    return number_format($each, $each < 100 ? 2 : 0);
 };
-heading('System calls in a hot loop', 'phpredis', 'Ours');
-foreach (['GET' => 'get("small")', 'SET' => 'set("small", "v")'] as $name => $call) {
-    $theirs = $systemCalls("(\$redis = new Redis())->connect('127.0.0.1', $server->port)", $call);
-    row($name, $theirs, $systemCalls("\$redis = new RedisShard(['$server->address'])", $call));
+$connects = [
+    "(\$redis = new Redis())->connect('127.0.0.1', $server->port)", "\$redis = new RedisShard(['$server->address'])",
+];
+$loops = [
+    'GET' => ['$redis->get("small")', 2000],
+    'SET' => ['$redis->set("small", "' . $value . '")', 2000],
+    'Pipeline of 1,000' => ['for ($redis->pipeline(), $n = 1000; $n--;) { $redis->get("small"); } $redis->exec()', 50],
+];
+heading('For each call: phpredis / ours', ...array_keys($counters));
+foreach ($loops as $name => $loop) {
+    $both = fn (array $counter): array => array_map(fn ($open) => $count(...[...$counter, $open, ...$loop]), $connects);
+    row($name, ...array_map(fn (array $counter): string => implode(' / ', $both($counter)), array_values($counters)));
 }
