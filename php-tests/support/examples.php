@@ -27,7 +27,8 @@ return [
     E::getBit('@str', 1), E::setBit('@str', 0, true), E::setBit('@str', 1, false), E::bitCount('@str'),
     E::bitCount('@str', 1, 2), E::bitCount('@str', 0, 7, true)->gives(3)->since('7.0'), E::bitPos('@str', true),
     E::bitPos('@str', false, 1, 2), E::bitOp('XOR', '@new', '@str', '@str2'),
-    E::pfAdd('@hll', ['c', 1]), E::pfCount('@hll'), E::pfCount(['@hll', '@new']), E::pfMerge('@new', ['@hll']),
+    E::pfAdd('@hll', ['c', 1]), E::pfCount('@hll')->gives(2), E::pfCount(['@hll', '@new']),
+    E::pfMerge('@new', ['@hll']),
 
     E::del('@str'), E::del(['@str', '@new', '@num']), E::delete('@str', '@num')->gives(2), E::unlink('@str', '@new'),
     E::exists('@str'), E::exists('@str', '@str', '@new'), E::touch('@str', '@new')->gives(1),
@@ -153,7 +154,7 @@ return [
     E::command('count')->onNode()->gives(is_int(...)),
     E::slowlog('reset')->onNode(), E::pubsub('numsub', ['a', 'b'])->onNode(), E::pubsub('channels', '*')->onNode(),
     E::wait(0, 10)->onNode(), E::wait(1, 10)->onNode(), E::waitAof(0, 0, 10)->onNode()->gives([0, 0])->since('7.2'),
-    E::replicaOf()->onNode()->gives(true)->directOnly(), E::slaveOf()->onNode()->directOnly(),
+    E::replicaOf()->onNode()->gives(true)->directOnly(), E::slaveOf()->onNode()->gives(true)->directOnly(),
     E::failover(null, true)->onNode()->gives(false)->directOnly(),
     E::migrate('127.0.0.1', 1, '@new', 0, 100)->onNode()->withFixturesOnly(),
     E::bgSave()->onNode()->gives(true)->directOnly(), E::bgRewriteAof()->onNode()->gives(true)->directOnly(),
