@@ -4,7 +4,8 @@ declare(strict_types=1);
 
 use Support\Process;
 
-$list = addresses($servers = servers(40));
+$servers = servers(40, '--databases', '1001', '--client-output-buffer-limit', 'pubsub 0 0 0');
+$list = addresses($servers);
 $prelude = '$status = fn ($field) => (int) explode("$field:", file_get_contents("/proc/self/status"))[1] / 1024;
     $redis = new RedisShard(array_slice($list, 0, $shards), ["read_timeout" => 60]);
     $redis->ping();';
@@ -32,6 +33,24 @@ $works = [
     ],
     '100 `mget`s of 25 keys a shard, on 4 shards' => [
         $keys, 'for ($run = 0; $run < 100; $run++) { $redis->mget($keys); }', [100, 4], [1000, 40],
+    ],
+    '`scan()` over 100 shards' => [
+        '$redis = new RedisShard(array_map(fn ($db) => "$list[0]:$db", range(1, $size)));
+        $redis->mset(range(0, 5 * $size));',
+        'for ($cursor = null; $redis->scan($cursor) !== false;) {}', [100, 1], [1000, 1],
+    ],
+    'A message of 10 MB, beside a busy subscription' => [
+        '[$busy, $large] = [0, 0];
+        while ($redis->shardOf(++$busy) !== 0) {}
+        while ($redis->shardOf(++$large) !== 1) {}
+        $publisher = new RedisShard([$list[1]]);',
+        'if (!$child = pcntl_fork()) { while (true) { $redis->publish($busy, "x"); } }
+        $redis->subscribe([$busy, $large], function ($redis, $channel) use ($large, $size, $publisher, &$isSent) {
+            $script = "return redis.call(\'PUBLISH\', ARGV[1], string.rep(string.rep(\'x\', 1024), ARGV[2]))";
+            $isSent = $isSent || $publisher->eval($script, [$large, $size >> 10]);
+            $channel === "$large" && $redis->unsubscribe();
+        });
+        posix_kill($child, SIGKILL);', [10 << 20, 2], [100 << 20, 2],
     ],
 ];
 
