@@ -20,7 +20,7 @@ pub struct Request {
     pub access: Access,
     pub shape: Shape,
     /// It changes a setting of its connection, which no other object may then have.
-    pub personalizes: bool,
+    pub taints_connection: bool,
     /// An error reply to it raises a notice.
     pub raises_notice: bool,
 }
@@ -36,7 +36,7 @@ impl Request {
             routing,
             access,
             shape: Shape::Any,
-            personalizes: false,
+            taints_connection: false,
             raises_notice: false,
         }
     }
@@ -128,10 +128,10 @@ impl Batch {
 
     /// The key of a request that has one key and needs nothing but to be sent to that key's shard.
     #[inline(always)]
-    pub fn plain_key(&self, request: &Request) -> Option<Key<'_>> {
-        let is_plain = matches!((request.routing, request.spec.keys), (Routing::Keys, Keys::First));
+    pub fn sole_key(&self, request: &Request) -> Option<Key<'_>> {
+        let is_simple = matches!((request.routing, request.spec.keys), (Routing::Keys, Keys::First));
         let first =
-            self.spans.get(request.arguments.start as usize).filter(|_| is_plain && !request.arguments.is_empty());
+            self.spans.get(request.arguments.start as usize).filter(|_| is_simple && !request.arguments.is_empty());
         first.map(|span| span.key(&self.bytes))
     }
 

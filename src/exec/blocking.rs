@@ -28,8 +28,8 @@ impl Client {
 
 impl Run<'_> {
     /// Adds the request's outcome. The time that it waits does not count against the commands after it.
-    pub(super) fn block(&mut self, index: usize, timeout_at: usize, place: Place, signals: &HeldSignals) {
-        let (request, started) = (&self.batch.requests[index], Instant::now());
+    pub(super) fn block(&mut self, request: &Request, timeout_at: usize, place: Place, signals: &HeldSignals) {
+        let started = Instant::now();
         let mut outcome = self.wait(request, timeout_at, place, signals).unwrap_or_else(Outcome::Failed);
         if request.spec.timeout == Some(Timeout::AckMillis) {
             outcome = self.vouched(outcome, place);

@@ -1,10 +1,51 @@
 //! Makes one outcome of the replies of several shards, or of a transaction's. No I/O.
 
+use std::mem;
+
 use super::answers::{Answers, Outcome, Span};
-use crate::command::{Access, Merge, Request, Routing};
+use super::plan::{Plan, Step, StepKind};
+use super::run::Run;
+use super::sender::Part;
+use crate::command::{Access, Merge, Request, Routing, Timeout};
 use crate::error::{Error, ErrorKind};
 use crate::resp::{ErrorLine, Item};
 use crate::system::random_index;
+
+impl Run<'_> {
+    /// Turns the outcomes of the parts into those of the requests and transactions.
+    pub fn merge(&mut self, plan: &Plan) {
+        let mut of_parts = mem::take(&mut self.answers.outcomes);
+        let mut next = 0;
+        for step in &plan.steps {
+            self.answers.outcomes.extend(of_parts[next..step.parts.start].iter_mut().map(mem::take));
+            let merged = self.outcome_of(step, &plan.parts[step.parts.clone()], &mut of_parts[step.parts.clone()]);
+            self.answers.outcomes.push(merged);
+            next = step.parts.end;
+        }
+        self.answers.outcomes.extend(of_parts[next..].iter_mut().map(mem::take));
+    }
+
+    fn outcome_of(&self, step: &Step, parts: &[Part], outcomes: &mut [Outcome]) -> Outcome {
+        let requests = &self.batch.requests[step.requests.clone()];
+        let name = |position: usize| self.client.topology.name(parts[position].place);
+        match &step.kind {
+            StepKind::Skip => of_nothing(&requests[0]),
+            StepKind::Merge(how, keys) => of_shards(self.answers, *how, requests[0].access, outcomes, keys, &name),
+            StepKind::Transaction(_) => {
+                let mut merged = of_transaction(self.answers, requests, &outcomes[0], &|| name(0));
+                if let Outcome::Committed(inner) = &mut merged {
+                    let waits = requests
+                        .iter()
+                        .zip(inner)
+                        .filter(|(request, _)| request.spec.timeout == Some(Timeout::AckMillis));
+                    waits.for_each(|(_, outcome)| *outcome = self.vouched(mem::take(outcome), parts[0].place));
+                }
+                merged
+            }
+            _ => mem::take(&mut outcomes[0]),
+        }
+    }
+}
 
 /// For a request that was given an empty list.
 pub fn of_nothing(request: &Request) -> Outcome {

@@ -85,8 +85,13 @@ impl Client {
         if !plan.rewritten.is_empty() {
             batch.bytes.append(&mut plan.rewritten);
         }
-        let mut answers = Answers::default();
-        run::Run { client: self, batch, options, answers: &mut answers }.finish(&mut plan);
+        let mut answers = Answers { last_place: plan.last_place, ..Answers::default() };
+        let mut run =
+            run::Run { client: self, batch, options, taints_connection: plan.taints_connection, answers: &mut answers };
+        run.send_all(&mut plan);
+        if !plan.steps.is_empty() {
+            run.merge(&plan);
+        }
         Ok(answers)
     }
 

@@ -11,7 +11,7 @@ use crate::routing::Place;
 /// reads for its place are sent again with it, since their replies lack its effect.
 #[cold]
 pub fn keep(parts: &mut [Part]) {
-    let has_written = |part: &Part| part.progress == Progress::Settled && part.access != Access::Read;
+    let has_written = |part: &Part| part.progress == Progress::EndedThisRound && part.access != Access::Read;
     let writes = parts.iter().enumerate().filter(|(_, part)| has_written(part));
     let last_write: HashMap<Place, usize> = writes.map(|(index, part)| (part.place, index)).collect();
     let mut repeated: HashSet<Place> = HashSet::new();
@@ -20,13 +20,13 @@ pub fn keep(parts: &mut [Part]) {
             // An ASK about one key says that it has left the node, so no later command can have found it there.
             Progress::Asking if !part.has_several_keys => {}
             Progress::Due | Progress::Asking if last_write.get(&part.place).is_some_and(|&write| write > index) => {
-                part.progress = Progress::Settled;
+                part.progress = Progress::EndedThisRound;
             }
             Progress::Due | Progress::Asking => drop(repeated.insert(part.place)),
-            Progress::Settled if repeated.contains(&part.place) => {
+            Progress::EndedThisRound if repeated.contains(&part.place) => {
                 (part.progress, part.allowance) = (Progress::Due, Allowance::Spent);
             }
-            Progress::Settled | Progress::Done => {}
+            Progress::EndedThisRound | Progress::EndedEarlier => {}
         }
     }
 }
@@ -46,20 +46,26 @@ mod tests {
 
     #[test]
     fn nothing_is_sent_again_behind_a_later_write_for_its_place() {
-        let parts = [(0, Write, Due), (1, Write, Due), (0, Write, Settled), (0, Read, Due)];
-        assert_eq!(kept(&parts, false), [Settled, Due, Settled, Due]);
+        let parts = [(0, Write, Due), (1, Write, Due), (0, Write, EndedThisRound), (0, Read, Due)];
+        assert_eq!(kept(&parts, false), [EndedThisRound, Due, EndedThisRound, Due]);
     }
 
     #[test]
     fn later_reads_for_its_place_are_sent_again_with_it() {
-        let parts = [(0, Read, Settled), (0, Write, Due), (0, Read, Settled), (1, Read, Settled), (0, Read, Done)];
-        assert_eq!(kept(&parts, false), [Settled, Due, Due, Settled, Done]);
+        let parts = [
+            (0, Read, EndedThisRound),
+            (0, Write, Due),
+            (0, Read, EndedThisRound),
+            (1, Read, EndedThisRound),
+            (0, Read, EndedEarlier),
+        ];
+        assert_eq!(kept(&parts, false), [EndedThisRound, Due, Due, EndedThisRound, EndedEarlier]);
     }
 
     #[test]
     fn only_an_ask_about_one_key_may_pass_a_write() {
-        let parts = [(0, Write, Asking), (0, Write, Settled)];
-        assert_eq!(kept(&parts, false), [Asking, Settled]);
-        assert_eq!(kept(&parts, true), [Settled, Settled]);
+        let parts = [(0, Write, Asking), (0, Write, EndedThisRound)];
+        assert_eq!(kept(&parts, false), [Asking, EndedThisRound]);
+        assert_eq!(kept(&parts, true), [EndedThisRound, EndedThisRound]);
     }
 }

@@ -21,7 +21,7 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Commands that were written for this plan. They count as standing after the batch's own bytes.
     pub rewritten: Vec<u8>,
-    pub personalizes: bool,
+    pub taints_connection: bool,
     /// The place of the last request that had exactly one key.
     pub last_place: Option<Place>,
 }
@@ -70,7 +70,7 @@ impl Planner<'_> {
     fn add_requests(&self, mut indexes: Range<usize>, plan: &mut Plan) -> Result<()> {
         loop {
             if !self.client.options().proxy {
-                indexes.start += self.add_plain_requests(&self.batch.requests[indexes.clone()], plan);
+                indexes.start += self.add_single_key_requests(&self.batch.requests[indexes.clone()], plan);
             }
             let Some(index) = indexes.next() else { return Ok(()) };
             self.add_request(index, plan)?;
@@ -78,10 +78,10 @@ impl Planner<'_> {
     }
 
     /// Adds the leading requests that need only to be sent to their key's shard, and counts them.
-    fn add_plain_requests(&self, requests: &[Request], plan: &mut Plan) -> usize {
+    fn add_single_key_requests(&self, requests: &[Request], plan: &mut Plan) -> usize {
         let (client, batch, binding, before) = (self.client, self.batch, self.options.binding, plan.parts.len());
         plan.parts.extend(requests.iter().map_while(|request| {
-            Some(Part::new(request.wire.clone(), client.place_of(batch.plain_key(request)?, binding), request.access))
+            Some(Part::new(request.wire.clone(), client.place_of(batch.sole_key(request)?, binding), request.access))
         }));
         plan.last_place = plan.parts[before..].last().map(|part| part.place).or(plan.last_place);
         plan.parts.len() - before
@@ -90,7 +90,7 @@ impl Planner<'_> {
     fn add_request(&self, index: usize, plan: &mut Plan) -> Result<()> {
         let (request, first_part) = (&self.batch.requests[index], plan.parts.len());
         proxy::check(self.client, self.batch, request, self.options)?;
-        plan.personalizes |= request.personalizes;
+        plan.taints_connection |= request.taints_connection;
         let kind = match (request.routing, self.options.binding) {
             (Routing::Nowhere, _) => Some(StepKind::Skip),
             (Routing::At(place), _) => self.add_whole(index, place, plan),
@@ -204,7 +204,7 @@ impl Planner<'_> {
                 .place_of_request(self.batch, request, anchor)
                 .map_err(|error| error.about("multi()"))?;
             anchor = anchor.or(place.zip(self.batch.keys(request).next().map(|key| key.full)));
-            plan.personalizes |= request.personalizes;
+            plan.taints_connection |= request.taints_connection;
         }
         let place = anchor.map_or(self.keyless_place(), |(place, _)| place);
         let watch = own_watch.or_else(|| watches?.take_at(&self.client.topology, place));

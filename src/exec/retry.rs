@@ -21,7 +21,7 @@ pub enum Setback {
 /// How a command may still be sent again. Following a redirect or a failover is limited only by the deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allowance {
-    /// Also once to the same server.
+    /// One more try on the same server remains.
     Unspent,
     Spent,
     /// Never, since it belongs to the connection that holds a WATCH.

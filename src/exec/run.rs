@@ -1,14 +1,12 @@
 //! Carries out a plan. Parts travel together, except those that must see the ones before them finished.
 
-use std::mem;
-
 use super::answers::{Answers, Outcome};
 use super::moves::{self, End};
 use super::plan::{Plan, Step, StepKind};
 use super::rename::{self, RenameWay};
 use super::sender::{Part, Sender};
-use super::{Client, SendOptions, merge};
-use crate::command::{Access, Batch, Move, Timeout, Words};
+use super::{Client, SendOptions};
+use crate::command::{Access, Batch, Move, Request, Words};
 use crate::resp::{ErrorCode, encode};
 use crate::routing::Place;
 use crate::system::signals::HeldSignals;
@@ -18,51 +16,53 @@ pub struct Run<'a> {
     pub client: &'a Client,
     pub batch: &'a Batch,
     pub options: SendOptions<'a>,
+    pub taints_connection: bool,
     /// Has one outcome for each part that has been dealt with, until they are merged.
     pub answers: &'a mut Answers,
 }
 
 impl<'a> Run<'a> {
     #[inline]
-    pub fn finish(mut self, plan: &mut Plan) {
-        self.answers.last_place = plan.last_place;
-        // From the start, or a signal during the commands before a blocking one would not end its wait.
+    pub fn send_all(&mut self, plan: &mut Plan) {
+        // Signals are held from now, so that one which comes during earlier commands still ends a later wait.
         let signals = plan.steps.iter().any(|step| matches!(step.kind, StepKind::Block(_))).then(HeldSignals::hold);
         let mut sent = 0;
         for step in plan.steps.iter().filter(|step| runs_alone(step)) {
-            self.send(
-                Sender { personalizes: plan.personalizes, ..self.sender() },
-                &mut plan.parts[sent..step.parts.start],
-            );
-            let part = &mut plan.parts[step.parts.start];
-            match (&step.kind, &signals) {
-                (StepKind::Block(timeout_at), Some(signals)) => {
-                    self.block(step.requests.start, *timeout_at, part.place, signals)
-                }
-                (StepKind::Across(kind, to), _) => self.move_across(step.requests.start, *kind, [part.place, *to]),
-                (StepKind::Transaction(Some(pin)), _) => {
-                    let sender =
-                        Sender { claim: Claim::Pinned(pin.id()), personalizes: plan.personalizes, ..self.sender() };
-                    self.send(sender, std::slice::from_mut(part));
-                }
-                _ => {}
-            }
+            self.send(self.options.claim, &mut plan.parts[sent..step.parts.start]);
+            self.send_alone(step, &mut plan.parts[step.parts.start], signals.as_ref());
             sent = step.parts.end;
         }
-        self.send(Sender { personalizes: plan.personalizes, ..self.sender() }, &mut plan.parts[sent..]);
+        self.send(self.options.claim, &mut plan.parts[sent..]);
         if !plan.steps.is_empty() {
             self.send_substitutes(plan);
-            self.merge(plan);
+        }
+    }
+
+    fn send_alone(&mut self, step: &Step, part: &mut Part, signals: Option<&HeldSignals>) {
+        let request = &self.batch.requests[step.requests.clone()];
+        match (&step.kind, request, signals) {
+            (StepKind::Block(timeout_at), [request], Some(signals)) => {
+                self.block(request, *timeout_at, part.place, signals)
+            }
+            (StepKind::Across(kind, to), [request], _) => self.move_across(request, *kind, [part.place, *to]),
+            (StepKind::Transaction(Some(pin)), ..) => {
+                self.send(Claim::Pinned(pin.id()), std::slice::from_mut(part));
+                // Only an EXEC that ran is sure to have ended the watch. Otherwise the connection is closed.
+                if let Some(Outcome::Reply(_)) = self.answers.outcomes.last() {
+                    pin.lift();
+                }
+            }
+            _ => self.answers.outcomes.push(Outcome::Pending),
         }
     }
 
     pub(super) fn sender(&self) -> Sender<'a> {
         let sender = Sender::new(self.client.topology.router(), self.client.lookup(self.options.deadline));
-        Sender { claim: self.options.claim, is_behind_proxy: self.client.options().proxy, ..sender }
+        Sender { taints_connection: self.taints_connection, is_behind_proxy: self.client.options().proxy, ..sender }
     }
 
-    fn send(&mut self, sender: Sender<'_>, parts: &mut [Part]) {
-        self.send_bytes(sender, &self.batch.bytes, parts);
+    fn send(&mut self, claim: Claim, parts: &mut [Part]) {
+        self.send_bytes(Sender { claim, ..self.sender() }, &self.batch.bytes, parts);
     }
 
     pub(super) fn send_bytes(&mut self, sender: Sender<'_>, bytes: &[u8], parts: &mut [Part]) {
@@ -73,8 +73,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn move_across(&mut self, index: usize, kind: Move, places: [Place; 2]) {
-        let (arguments, deadline) = (self.batch.arguments(&self.batch.requests[index]), self.options.deadline);
+    fn move_across(&mut self, request: &Request, kind: Move, places: [Place; 2]) {
+        let (arguments, deadline) = (self.batch.arguments(request), self.options.deadline);
         let [source, target] = [0, 1].map(|at| End { key: arguments.at(at).to_vec(), place: places[at] });
         let moved = match kind {
             Move::Copy => moves::copy(self.client, &source, &target, arguments.is(2, "REPLACE"), deadline),
@@ -108,48 +108,9 @@ impl<'a> Run<'a> {
             replaced.push(step.parts.start);
         }
         self.send_bytes(self.sender(), &bytes, &mut parts);
+        // The new outcomes are at the end of the list. Each takes the place of the one that it replaces.
         for position in replaced.into_iter().rev() {
             self.answers.outcomes.swap_remove(position);
-        }
-    }
-
-    /// Turns the outcomes of the parts into those of the requests and transactions.
-    fn merge(&mut self, plan: &Plan) {
-        let mut of_parts = mem::take(&mut self.answers.outcomes);
-        let mut next = 0;
-        for step in &plan.steps {
-            self.answers.outcomes.extend(of_parts[next..step.parts.start].iter_mut().map(mem::take));
-            let merged = self.outcome_of(step, &plan.parts[step.parts.clone()], &mut of_parts[step.parts.clone()]);
-            self.answers.outcomes.push(merged);
-            next = step.parts.end;
-        }
-        self.answers.outcomes.extend(of_parts[next..].iter_mut().map(mem::take));
-    }
-
-    fn outcome_of(&self, step: &Step, parts: &[Part], outcomes: &mut [Outcome]) -> Outcome {
-        let requests = &self.batch.requests[step.requests.clone()];
-        let name = |position: usize| self.client.topology.name(parts[position].place);
-        match &step.kind {
-            StepKind::Skip => merge::of_nothing(&requests[0]),
-            StepKind::Merge(how, keys) => {
-                merge::of_shards(self.answers, *how, requests[0].access, outcomes, keys, &name)
-            }
-            StepKind::Transaction(pin) => {
-                let mut merged = merge::of_transaction(self.answers, requests, &outcomes[0], &|| name(0));
-                // Only an EXEC that was understood is sure to have ended the watch.
-                if !matches!(merged, Outcome::Aborted { error: Some(_), .. }) {
-                    pin.iter().for_each(|pin| pin.lift());
-                }
-                if let Outcome::Committed(inner) = &mut merged {
-                    let waits = requests
-                        .iter()
-                        .zip(inner)
-                        .filter(|(request, _)| request.spec.timeout == Some(Timeout::AckMillis));
-                    waits.for_each(|(_, outcome)| *outcome = self.vouched(mem::take(outcome), parts[0].place));
-                }
-                merged
-            }
-            _ => mem::take(&mut outcomes[0]),
         }
     }
 }

@@ -31,9 +31,10 @@ pub enum Progress {
     Due,
     /// Due at the server that an ASK named.
     Asking,
-    /// It got its outcome in the round that has just ended.
-    Settled,
-    Done,
+    /// It was sent in the latest round, and its outcome stands unless `order::keep` makes it due again.
+    EndedThisRound,
+    /// It had ended before the latest round, or found no server. The order of that round does not concern it.
+    EndedEarlier,
 }
 
 /// What one place gets of a request: the request itself, its share of the keys, or a whole transaction.
@@ -47,11 +48,12 @@ pub struct Part {
     pub has_several_keys: bool,
     pub progress: Progress,
     pub allowance: Allowance,
-    /// In this round: its server's batch, and how much of that must have been sent for it to have arrived whole.
+    /// The position of its server's batch in this round.
     pub(super) server_batch: u32,
+    /// How many bytes of that batch must have left for the part to have left whole.
     pub(super) sent_with: usize,
-    /// For the first part of a run: how many parts it has. A run is parts in a row that go to one place in one piece.
-    pub(super) run_length: u16,
+    /// For the first part of a stretch: its length. A stretch is parts in a row that go to one place in one piece.
+    pub(super) stretch_length: u16,
 }
 
 impl Part {
@@ -68,7 +70,7 @@ impl Part {
             allowance,
             server_batch: 0,
             sent_with: 0,
-            run_length: 0,
+            stretch_length: 0,
         }
     }
 
@@ -94,7 +96,7 @@ pub struct Sender<'a> {
     /// The server is expected to take its time.
     pub blocks: bool,
     /// The connections must be closed afterwards instead of pooled.
-    pub personalizes: bool,
+    pub taints_connection: bool,
     pub is_behind_proxy: bool,
     /// A part fails at once on a connection that owes this many replies.
     pub most_owed: usize,
@@ -104,13 +106,13 @@ pub struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     pub fn new(router: &'a dyn Router, lookup: Lookup<'a>) -> Self {
-        let (blocks, personalizes, is_behind_proxy) = (false, false, false);
+        let (blocks, taints_connection, is_behind_proxy) = (false, false, false);
         Self {
             router,
             lookup,
             claim: Claim::Any,
             blocks,
-            personalizes,
+            taints_connection,
             is_behind_proxy,
             most_owed: usize::MAX,
             enough: None,
@@ -134,7 +136,7 @@ impl<'a> Sender<'a> {
         answers.outcomes.resize_with(first + parts.len(), Outcome::default);
         let mut rounds = Rounds { sender: self, bytes, parts, answers, first, asked: BTreeMap::new(), due: 0 };
         for round in 0u32.. {
-            rounds.run_one();
+            rounds.next_round();
             if rounds.due == 0 || self.enough.is_some_and(|enough| enough(&rounds.heard(&[]))) {
                 return;
             }
@@ -173,7 +175,7 @@ struct Rounds<'a> {
 }
 
 impl Rounds<'_> {
-    fn run_one(&mut self) {
+    fn next_round(&mut self) {
         let mut batches = ServerBatches::new();
         self.load(&mut batches);
 
@@ -202,16 +204,16 @@ impl Rounds<'_> {
                 Progress::Due if known.is_some_and(|known| known.place == place) => *known,
                 Progress::Due => self.route(index, batches).inspect(|found| *known = Some(*found)),
                 Progress::Asking => self.route(index, batches),
-                Progress::Settled | Progress::Done => None,
+                Progress::EndedThisRound | Progress::EndedEarlier => None,
             };
             let Some(Destination { server_batch, db, .. }) = destination else {
-                self.parts[index].progress = Progress::Done;
+                self.parts[index].progress = Progress::EndedEarlier;
                 index += 1;
                 continue;
             };
             let batch = &mut batches[server_batch as usize];
             batch.select(db);
-            index += load_run(&mut self.parts[index..], self.bytes, batch, server_batch);
+            index += load_stretch(&mut self.parts[index..], self.bytes, batch, server_batch);
         }
     }
 
@@ -227,7 +229,7 @@ impl Rounds<'_> {
         let position = batches.iter().position(|batch| batch.server == route.server).unwrap_or_else(|| {
             let mut batch = route.into_batch();
             (batch.claim, batch.transacts) = (sender.claim, sender.claim != Claim::Any);
-            (batch.personalizes, batch.most_owed) = (sender.personalizes, sender.most_owed);
+            (batch.taints_connection, batch.most_owed) = (sender.taints_connection, sender.most_owed);
             batches.push(batch);
             batches.len() - 1
         });
@@ -236,64 +238,72 @@ impl Rounds<'_> {
 
     /// Gives each part of this round its outcome, and marks those that are to be sent again.
     fn settle(&mut self, batches: &mut [ServerBatch]) {
-        let first_source = self.answers.sources.len();
+        let first_source = self.store_sources(batches);
+        let mut replies_taken = SmallVec::<[usize; 8]>::from_elem(0, batches.len());
+        // By the position of their server's batch.
+        let mut unanswered: Vec<(usize, usize)> = Vec::new();
+        let mut start = 0;
+        while let Some(part) = self.parts.get(start) {
+            if !part.is_due() {
+                start += 1;
+                continue;
+            }
+            let (position, end) = (part.server_batch as usize, start + part.stretch_length as usize);
+            let batch = &batches[position];
+            let answered = self.take_replies(start..end, batch, &mut replies_taken[position], first_source + position);
+            unanswered.extend((answered.end..end).map(|index| (position, index)));
+            if batch.has_error_replies {
+                answered.for_each(|index| self.settle_error_reply(index));
+            }
+            start = end;
+        }
+        unanswered.sort_unstable();
+        for group in unanswered.chunk_by(|(one, _), (other, _)| one == other) {
+            let (positions, indexes): (Vec<usize>, Vec<usize>) = group.iter().copied().unzip();
+            self.settle_unanswered(&indexes, &batches[positions[0]]);
+        }
+    }
+
+    /// Moves the bytes that were received into the answers. Gives the number of the first batch's source.
+    fn store_sources(&mut self, batches: &mut [ServerBatch]) -> usize {
         for batch in batches.iter_mut() {
             let (bytes, server) = (mem::take(&mut batch.incoming), Arc::clone(&batch.server));
             self.answers.sources.push(Source { bytes, server, connection: batch.connection, written_place: None });
         }
-        let mut replies_taken = SmallVec::<[usize; 8]>::from_elem(0, batches.len());
-        let mut unanswered: Vec<usize> = Vec::new();
-        let mut index = 0;
-        while let Some(part) = self.parts.get(index) {
-            let (position, count) =
-                (part.server_batch as usize, if part.is_due() { part.run_length as usize } else { 0 });
-            if count > 0 {
-                let (run, batch) = (index..index + count, &batches[position]);
-                let answered =
-                    self.take_replies(run.clone(), batch, &mut replies_taken[position], first_source + position);
-                unanswered.extend(answered.end..run.end);
-                if batch.has_error_replies {
-                    answered.for_each(|index| self.settle_error_reply(index));
-                }
-            }
-            index += count.max(1);
-        }
-        unanswered.sort_by_key(|&index| self.parts[index].server_batch);
-        let mut rest = &unanswered[..];
-        while let Some(&index) = rest.first() {
-            let position = self.parts[index].server_batch;
-            let count = rest.iter().take_while(|&&other| self.parts[other].server_batch == position).count();
-            self.settle_unanswered(&rest[..count], &batches[position as usize]);
-            rest = &rest[count..];
-        }
+        self.answers.sources.len() - batches.len()
     }
 
-    /// Gives a run of parts their replies, which follow the `taken` first of `batch`. Returns those that got any.
+    /// Gives a stretch its replies, skipping the first `taken` of `batch`. Returns the parts that got theirs.
     #[inline(always)]
     fn take_replies(
         &mut self,
-        run: Range<usize>,
+        stretch: Range<usize>,
         batch: &ServerBatch,
         taken: &mut usize,
         source: usize,
     ) -> Range<usize> {
-        let (parts, outcomes) = (&mut self.parts[run.clone()], &mut self.answers.outcomes[self.first + run.start..]);
-        let (own, each) = (*taken + usize::from(parts[0].progress == Progress::Asking), parts[0].replies as usize);
-        *taken = own + each * parts.len();
-        let starts = batch.reply_starts.get(own..(*taken).min(batch.reply_starts.len())).unwrap_or_default();
-        // A transaction is a run of its own, and needs all its replies.
-        let starts = if each == 1 { starts } else { &starts[..usize::from(starts.len() == each)] };
+        let (parts, outcomes) =
+            (&mut self.parts[stretch.clone()], &mut self.answers.outcomes[self.first + stretch.start..]);
+        let first_reply = *taken + usize::from(parts[0].progress == Progress::Asking);
+        let replies_per_part = parts[0].replies as usize;
+        *taken = first_reply + replies_per_part * parts.len();
+        let mut starts = batch.reply_starts.get(first_reply..batch.reply_starts.len().min(*taken)).unwrap_or_default();
+        if replies_per_part > 1 {
+            // A transaction is a stretch of its own, and is answered only by all its replies.
+            starts = if starts.len() == replies_per_part { &starts[..1] } else { &[] };
+        }
         for (outcome, &start) in outcomes.iter_mut().zip(starts) {
             outcome.set_reply(Span { source: source as u32, start });
         }
         let mut has_write = false;
         for part in parts.iter_mut() {
-            (part.progress, has_write) = (Progress::Settled, has_write | (part.access == Access::Write));
+            part.progress = Progress::EndedThisRound;
+            has_write |= part.access == Access::Write;
         }
         if has_write {
             self.answers.sources[source].written_place = Some(parts[0].place);
         }
-        run.start..run.start + starts.len()
+        stretch.start..stretch.start + starts.len()
     }
 
     #[cold]
@@ -322,7 +332,7 @@ impl Rounds<'_> {
         } else {
             Error::from_reply(router.name(part.place), line)
         };
-        self.fail(index, error, setback, next);
+        self.fail_or_retry(index, error, setback, next);
     }
 
     /// Some refusals say that the server may have lost its role.
@@ -370,12 +380,12 @@ impl Rounds<'_> {
                 Cause::Lost => Setback::LostUnsent,
                 _ => Setback::Final,
             };
-            self.fail(index, error.clone(), setback, Progress::Due);
+            self.fail_or_retry(index, error.clone(), setback, Progress::Due);
         }
     }
 
     /// Notes the error, which stands unless the part is sent again as `next`.
-    fn fail(&mut self, index: usize, error: Error, setback: Setback, next: Progress) {
+    fn fail_or_retry(&mut self, index: usize, error: Error, setback: Setback, next: Progress) {
         self.answers.outcomes[self.first + index] = Outcome::Failed(error);
         let part = &mut self.parts[index];
         let allowance = if matches!(self.sender.claim, Claim::Pinned(_)) { Allowance::Nothing } else { part.allowance };
@@ -403,9 +413,9 @@ impl Rounds<'_> {
     }
 }
 
-/// Adds the first part to `batch`, with the rest of its run. Gives their number.
+/// Adds the first part to `batch`, with the rest of its stretch. Gives their number.
 #[inline(always)]
-fn load_run(parts: &mut [Part], bytes: &[u8], batch: &mut ServerBatch, position: u32) -> usize {
+fn load_stretch(parts: &mut [Part], bytes: &[u8], batch: &mut ServerBatch, position: u32) -> usize {
     let Part { place, progress, replies, wire: Range { start, .. }, .. } = parts[0];
     if progress == Progress::Asking {
         batch.push(ASKING, 1);
@@ -427,7 +437,7 @@ fn load_run(parts: &mut [Part], bytes: &[u8], batch: &mut ServerBatch, position:
         (part.server_batch, part.sent_with) = (position, loaded + end - start);
         is_unrepeatable |= part.access != Access::Read;
     }
-    parts[0].run_length = count as u16;
+    parts[0].stretch_length = count as u16;
     batch.is_unrepeatable |= is_unrepeatable;
     batch.push(&bytes[start..end], count - 1 + replies as usize);
     count

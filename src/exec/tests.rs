@@ -58,7 +58,7 @@ fn plan(client: &Client, batch: &Batch, binding: Option<Binding>) -> Result<(Vec
 }
 
 #[test]
-fn plain_requests_need_no_step() {
+fn requests_for_one_shard_need_no_step() {
     let client = two_shards();
     let batch = batch(&client, &[("get", &["a".into()]), ("del", &[words("d e")]), ("incr", &["d".into()])]);
     let (parts, plan) = plan(&client, &batch, None).unwrap();

@@ -47,7 +47,7 @@ impl Route {
     }
 }
 
-/// What finding a server may spend.
+/// What finding a server needs to know of the call: whose sockets it may use, and for how long.
 #[derive(Clone, Copy)]
 pub struct Lookup<'a> {
     pub owner: &'a Owner,

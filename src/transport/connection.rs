@@ -34,7 +34,7 @@ pub struct Connection {
     pub last_used: Instant,
     pub is_reusable: bool,
     pub is_subscribed: bool,
-    pub is_personalized: bool,
+    pub is_tainted: bool,
     stream: Stream,
     /// While the connect is under way: the addresses that are left to try, the next one last.
     dialing: Option<Vec<SocketAddrAny>>,
@@ -68,7 +68,7 @@ impl Connection {
             last_used: now,
             is_reusable: true,
             is_subscribed: false,
-            is_personalized: false,
+            is_tainted: false,
             stream,
             dialing: Some(addresses),
             opening_since: Some(now),
@@ -133,7 +133,7 @@ impl Connection {
             write_select(self.outbox.ready(), db);
             self.expected.push_back(Expect::Select);
         }
-        self.is_personalized |= batch.personalizes;
+        self.is_tainted |= batch.taints_connection;
         self.is_subscribed |= batch.listens;
         batch.connection = Some(self.id);
         self.db = batch.last_db.unwrap_or(self.db);

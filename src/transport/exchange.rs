@@ -52,7 +52,7 @@ enum Ready {
 /// A batch on its connection.
 struct InFlight {
     batch: usize,
-    // Before the lease, so that the socket is closed before its place is given back.
+    // Declared before `lease`, so that the socket is closed before the pool counts it as gone.
     connection: Box<Connection>,
     lease: Lease,
     /// Where the batch's bytes start in the outbox, once they are in it.

@@ -140,7 +140,7 @@ impl Pool {
     /// Takes the chosen entries from their holders. Gives those that do not stay as idle.
     fn release(&mut self, chosen: impl Fn(&Pooled) -> bool, how: Release) -> Vec<Pooled> {
         let stays = |entry: &Pooled| {
-            let is_clean = entry.pin.is_none() && !entry.connection.is_personalized;
+            let is_clean = entry.pin.is_none() && !entry.connection.is_tainted;
             how == Release::KeepIdle && is_clean && entry.holder.is_some_and(|holder| holder.is_persistent)
         };
         let mut closing: Vec<Pooled> = self.entries.extract_if(.., |entry| chosen(entry) && !stays(entry)).collect();

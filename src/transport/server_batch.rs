@@ -45,7 +45,7 @@ pub struct ServerBatch {
     pub is_unrepeatable: bool,
     pub transacts: bool,
     /// It changes a setting of the connection, which must then be closed instead of pooled.
-    pub personalizes: bool,
+    pub taints_connection: bool,
     /// It is a subscription: it takes whatever arrives, and the deadline is no failure.
     pub listens: bool,
     /// It fails at once on a connection that owes this many replies.
@@ -79,7 +79,7 @@ impl ServerBatch {
             claim: Claim::Any,
             is_unrepeatable: false,
             transacts: false,
-            personalizes: false,
+            taints_connection: false,
             listens: false,
             most_owed: usize::MAX,
             outgoing: Buffer::default(),

@@ -46,7 +46,7 @@ pub fn methods() -> Vec<Method> {
     };
     let collectable = |command: &'static Command| match command.plain_arity() {
         Some(arity) => Method { shortcut: Some(COLLECTORS[arity - 1]), ..method(command, RUNNERS[arity - 1]) },
-        None => method(command, run),
+        None => method(command, convert_and_submit),
     };
     let unqueued = command::SCANS.iter().map(|command| method(command, scan)).chain([method(&command::WATCH, watch)]);
     METHODS.iter().copied().chain(command::all().map(collectable)).chain(unqueued).collect()
@@ -85,14 +85,16 @@ fn collect_plain<const N: usize>(call: &Call<'_>) -> bool {
 fn run_plain<const N: usize>(call: &Call<'_>) -> Result<Zval> {
     let handle = &call.state::<ClientObject>()?.handle;
     let strings = plain_strings::<N>(call, handle);
-    let Some(plain) = strings.as_ref().and_then(|(key, others)| PlainCall::new(key, others)) else { return run(call) };
+    let Some(plain) = strings.as_ref().and_then(|(key, others)| PlainCall::new(key, others)) else {
+        return convert_and_submit(call);
+    };
     handle.with_batch(|batch| {
         plain.write(batch, command_of(call), &handle.client.options().prefix);
         run_now(handle, batch)
     })
 }
 
-fn run(call: &Call<'_>) -> Result<Zval> {
+fn convert_and_submit(call: &Call<'_>) -> Result<Zval> {
     let handle = &call.state::<ClientObject>()?.handle;
     let serializer = handle.client.options().format.serializer;
     submit(call, handle, &arguments::convert(call, serializer)?)
@@ -100,7 +102,7 @@ fn run(call: &Call<'_>) -> Result<Zval> {
 
 fn forward(call: &Call<'_>) -> Result<Zval> {
     let object = call.state::<ClientObject>()?;
-    let name = plain(call)?.swap_remove(0);
+    let name = values_of(call)?.swap_remove(0);
     submit(call, &object.handle, &[name, arguments::forwarded(call)?])
 }
 
@@ -121,7 +123,7 @@ fn begin(call: &Call<'_>, mode: Mode) -> Result<Zval> {
 }
 
 fn multi(call: &Call<'_>) -> Result<Zval> {
-    match plain(call)?[0].int() {
+    match values_of(call)?[0].int() {
         None | Some(1) => begin(call, Mode::Multi),
         Some(2) => begin(call, Mode::Pipeline),
         Some(_) => Err(Error::value("multi(): the mode must be MULTI or PIPELINE")),
@@ -144,7 +146,7 @@ fn exec(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn watch(call: &Call<'_>) -> Result<Zval> {
-    call.state::<ClientObject>()?.handle.watch(&plain(call)?).map(|()| engine::boolean(true))
+    call.state::<ClientObject>()?.handle.watch(&values_of(call)?).map(|()| engine::boolean(true))
 }
 
 fn unwatch(call: &Call<'_>) -> Result<Zval> {
@@ -155,7 +157,7 @@ fn unwatch(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn scan(call: &Call<'_>) -> Result<Zval> {
-    let (handle, command, mut values) = (&call.state::<ClientObject>()?.handle, command_of(call), plain(call)?);
+    let (handle, command, mut values) = (&call.state::<ClientObject>()?.handle, command_of(call), values_of(call)?);
     let at = command.params.iter().position(|param| matches!(param.kind, ParamKind::Cursor)).unwrap_or(0);
     let cursor = match &values[at] {
         Value::Null | Value::Bool(false) => 0,
@@ -174,7 +176,7 @@ fn scan(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn id(call: &Call<'_>) -> Result<Zval> {
-    let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
+    let (object, values) = (call.state::<ClientObject>()?, values_of(call)?);
     let (handle, name) = (&object.handle, values[0].bytes());
     let subject = || Some(format!("INCR {}", quoted(&handle.id_counter(name))));
     handle
@@ -199,7 +201,7 @@ impl Listener for Callback<'_> {
 }
 
 fn names(call: &Call<'_>) -> Result<Vec<Vec<u8>>> {
-    Ok(plain(call)?[0].items().map(|name| name.bytes().to_vec()).collect())
+    Ok(values_of(call)?[0].items().map(|name| name.bytes().to_vec()).collect())
 }
 
 fn subscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {

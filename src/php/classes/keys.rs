@@ -34,7 +34,7 @@ const METHODS: &[Method] = &[
 ];
 
 fn scan_all(call: &Call<'_>) -> Result<Zval> {
-    let (values, object) = (plain(call)?, call.state::<ClientObject>()?);
+    let (values, object) = (values_of(call)?, call.state::<ClientObject>()?);
     let count = if values[1].is_null() { 1000 } else { about("count", values[1].int_between(1, i64::MAX))? };
     let pattern = Some(values[0].bytes()).filter(|pattern| !pattern.is_empty());
     engine::new_object(&KEY_ITERATOR, Rc::new(RefCell::new(KeyWalk::new(&object.handle, pattern, count))))

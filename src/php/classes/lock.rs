@@ -45,7 +45,7 @@ const METHODS: &[Method] = &[
 ];
 
 fn construct(call: &Call<'_>) -> Result<Zval> {
-    let values = plain(call)?;
+    let values = values_of(call)?;
     let options = LockOptions::parse(&values[0], &values[1], &values[2], &values[3])?;
     call.set_state(Rc::new(Locker::new(options, engine::run_interrupts)?));
     Ok(engine::null())
@@ -71,22 +71,22 @@ fn lock_or_false(lock: Option<Lock>) -> Result<Zval> {
 }
 
 fn lock(call: &Call<'_>) -> Result<Zval> {
-    let values = plain(call)?;
+    let values = values_of(call)?;
     call.state::<Locker>()?.lock(values[0].bytes(), &values[1]).and_then(lock_or_false)
 }
 
 fn extend(call: &Call<'_>) -> Result<Zval> {
-    let values = plain(call)?;
+    let values = values_of(call)?;
     call.state::<Locker>()?.extend(lock_from_value(&values[0])?, &values[1]).and_then(lock_or_false)
 }
 
 fn unlock(call: &Call<'_>) -> Result<Zval> {
-    let lock = lock_from_value(&plain(call)?[0])?;
+    let lock = lock_from_value(&values_of(call)?[0])?;
     Ok(engine::boolean(call.state::<Locker>()?.unlock(&lock)))
 }
 
 fn synchronized(call: &Call<'_>) -> Result<Zval> {
-    let (values, locker) = (plain(call)?, call.state::<Locker>()?);
+    let (values, locker) = (values_of(call)?, call.state::<Locker>()?);
     locker.synchronized(values[0].bytes(), &values[1], |lock| {
         engine::call(&call.arguments()[2], &mut [to_zval(&lock_to_value(lock))?])
     })

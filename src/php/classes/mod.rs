@@ -53,7 +53,7 @@ mod prelude {
         Param, ParamKind, array, boolean, callable, float, int, key, loose, maybe_text, param, text,
     };
     pub(super) use crate::error::{Error, ErrorKind, Result};
-    pub(super) use crate::php::convert::arguments::{self, plain, to_zval};
+    pub(super) use crate::php::convert::arguments::{self, to_zval, values_of};
     pub(super) use crate::php::engine::{self, Call, Class, Method, Zval};
     pub(super) use crate::value::Value;
 

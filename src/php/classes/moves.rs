@@ -29,7 +29,7 @@ pub const METHODS: &[Method] = &[
 ];
 
 fn recover_moves(call: &Call<'_>) -> Result<Zval> {
-    let (values, handle) = (plain(call)?, &call.state::<ClientObject>()?.handle);
+    let (values, handle) = (values_of(call)?, &call.state::<ClientObject>()?.handle);
     handle.require_atomic("recoverMoves")?;
     let older_than =
         if values[0].is_null() { Duration::from_secs(30) } else { about("olderThan", values[0].seconds())? };
@@ -47,7 +47,7 @@ fn recover_moves(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn rebalance(call: &Call<'_>) -> Result<Zval> {
-    let (values, handle) = (plain(call)?, &call.state::<ClientObject>()?.handle);
+    let (values, handle) = (values_of(call)?, &call.state::<ClientObject>()?.handle);
     handle.require_atomic("rebalance")?;
     let callback = |position: usize| call.arguments().get(position).filter(|given| !given.is_null());
     let on_progress = |&Progress { moved, scanned, total, pass, .. }: &Progress| {

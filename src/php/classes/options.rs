@@ -77,7 +77,7 @@ fn unknown(option: &Value<'_>) -> Error {
 }
 
 fn set_option(call: &Call<'_>) -> Result<Zval> {
-    let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
+    let (object, values) = (call.state::<ClientObject>()?, values_of(call)?);
     let (mut options, value) = (object.handle.client.shared.options.borrow_mut(), &values[1]);
     match values[0].int().unwrap_or(0) {
         OPT_SERIALIZER => {
@@ -106,7 +106,7 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn get_option(call: &Call<'_>) -> Result<Zval> {
-    let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
+    let (object, values) = (call.state::<ClientObject>()?, values_of(call)?);
     let options = object.handle.client.options();
     let value = match values[0].int().unwrap_or(0) {
         OPT_SERIALIZER => Value::Int(options.format.serializer as i64),
@@ -142,7 +142,7 @@ fn close(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn prefix(call: &Call<'_>) -> Result<Zval> {
-    let (object, values) = (call.state::<ClientObject>()?, plain(call)?);
+    let (object, values) = (call.state::<ClientObject>()?, values_of(call)?);
     to_zval(&object.handle.client.prefixed(values[0].bytes()).full.into())
 }
 
@@ -153,6 +153,6 @@ fn serialize(call: &Call<'_>) -> Result<Zval> {
 
 fn unserialize(call: &Call<'_>) -> Result<Zval> {
     let format = call.state::<ClientObject>()?.handle.client.options().format.clone();
-    let values = plain(call)?;
+    let values = values_of(call)?;
     engine::catching_fatal(|| serializer::unserialize(&format, values[0].bytes()))
 }

@@ -93,7 +93,7 @@ fn queue(call: &Call<'_>) -> Result<Rc<Queue>> {
 }
 
 fn open(call: &Call<'_>) -> Result<Zval> {
-    let (values, object) = (plain(call)?, call.state::<ClientObject>()?);
+    let (values, object) = (values_of(call)?, call.state::<ClientObject>()?);
     engine::new_object(
         &QUEUE,
         Rc::new(Queue::new(Rc::clone(&object.handle.client), values[0].bytes(), QueueOptions::parse(&values[1])?)),
@@ -109,7 +109,7 @@ fn count(name: &str, value: &Value<'_>, least: i64) -> Result<Option<i64>> {
 }
 
 fn push(call: &Call<'_>) -> Result<Zval> {
-    let values = plain(call)?;
+    let values = values_of(call)?;
     queue(call)?
         .push(values[0].bytes(), seconds("delay", &values[1])?.unwrap_or_default())
         .map(|()| engine::boolean(true))
@@ -124,7 +124,7 @@ fn job_object(queue: &Rc<Queue>, job: Job) -> Result<Zval> {
 }
 
 fn reserve(call: &Call<'_>) -> Result<Zval> {
-    let (timeout, queue) = (seconds("timeout", &plain(call)?[0])?.unwrap_or(Duration::from_secs(5)), queue(call)?);
+    let (timeout, queue) = (seconds("timeout", &values_of(call)?[0])?.unwrap_or(Duration::from_secs(5)), queue(call)?);
     queue.reserve(timeout)?.map_or(Ok(engine::null()), |job| job_object(&queue, job))
 }
 
@@ -134,7 +134,7 @@ fn stop(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn dead(call: &Call<'_>) -> Result<Zval> {
-    let values = plain(call)?;
+    let values = values_of(call)?;
     let (limit, offset) = (count("limit", &values[0], 1)?, count("offset", &values[1], 0)?);
     let job = |DeadJob { payload, attempts, error, failed_at }| {
         let (attempts, failed_at) = (Value::Int(attempts), Value::Float(failed_at as f64 / 1000.0));
@@ -155,11 +155,11 @@ fn stats(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn requeue_dead(call: &Call<'_>) -> Result<Zval> {
-    queue(call)?.requeue_dead(count("limit", &plain(call)?[0], 0)?).map(engine::int)
+    queue(call)?.requeue_dead(count("limit", &values_of(call)?[0], 0)?).map(engine::int)
 }
 
 fn settle(call: &Call<'_>, action: fn(&Queue, &Claim, &[Value<'_>]) -> Result<bool>) -> Result<Zval> {
-    let (values, job) = (plain(call)?, call.state::<Claimed>()?);
+    let (values, job) = (values_of(call)?, call.state::<Claimed>()?);
     action(&job.queue, &job.claim, &values).map(engine::boolean)
 }
 
@@ -168,7 +168,7 @@ fn retry(queue: &Queue, claim: &Claim, values: &[Value<'_>]) -> Result<bool> {
 }
 
 fn work(call: &Call<'_>) -> Result<Zval> {
-    plain(call)?;
+    values_of(call)?;
     let (options, on_error) = arguments::options_and(call, 1, "on_error")?;
     if !on_error.is_null() && !engine::is_callable(&on_error)? {
         return Err(Error::value("option on_error: must be callable"));

@@ -65,7 +65,7 @@ impl<'a> Results<'a> {
         requests: &mut slice::Iter<'_, Request>,
         failures: &mut Failures,
     ) -> Result<Zval> {
-        engine::list(outcomes.iter(), |outcome| match self.plain_string(requests.as_slice().first(), outcome) {
+        engine::list(outcomes.iter(), |outcome| match self.unconverted_string(requests.as_slice().first(), outcome) {
             Some(bytes) => {
                 requests.next();
                 Ok(engine::string(bytes))
@@ -76,7 +76,7 @@ impl<'a> Results<'a> {
 
     /// The bytes of the commonest result: a string that goes through no serializer.
     #[inline(always)]
-    fn plain_string(&self, request: Option<&Request>, outcome: &Outcome) -> Option<&[u8]> {
+    fn unconverted_string(&self, request: Option<&Request>, outcome: &Outcome) -> Option<&[u8]> {
         let (Outcome::Reply(span), true) = (outcome, self.decoder.gives_strings_as_they_are(request?.shape)) else {
             return None;
         };

@@ -73,18 +73,18 @@ fn shared(options: &Value<'_>) -> Result<Rc<Shared>> {
 }
 
 fn construct(call: &Call<'_>) -> Result<Zval> {
-    let values = plain(call)?;
+    let values = values_of(call)?;
     call.set_state(ClientObject::unbound(Client::for_shards(&values[0], shared(&values[1])?)?));
     Ok(engine::null())
 }
 
 fn cluster(call: &Call<'_>) -> Result<Zval> {
-    let values = plain(call)?;
+    let values = values_of(call)?;
     call.new_static(ClientObject::unbound(Client::for_cluster(&values[0], shared(&values[1])?)?))
 }
 
 fn reinit(call: &Call<'_>) -> Result<Zval> {
-    let (values, old) = (plain(call)?, call.state::<ClientObject>()?);
+    let (values, old) = (values_of(call)?, call.state::<ClientObject>()?);
     old.handle.require_atomic("reinit")?;
     if old.handle.is_watching() {
         return Err(Error::refused("reinit() would end a watch(): call unwatch() first"));
@@ -101,11 +101,11 @@ fn pool_stats(_: &Call<'_>) -> Result<Zval> {
 }
 
 fn shard_of(call: &Call<'_>) -> Result<Zval> {
-    Ok(engine::int(call.state::<ClientObject>()?.handle.shard_of(plain(call)?[0].bytes()).into()))
+    Ok(engine::int(call.state::<ClientObject>()?.handle.shard_of(values_of(call)?[0].bytes()).into()))
 }
 
 fn redis(call: &Call<'_>) -> Result<Zval> {
-    let (values, object) = (plain(call)?, call.state::<ClientObject>()?);
+    let (values, object) = (values_of(call)?, call.state::<ClientObject>()?);
     engine::new_object(&NODE, object.node(object.handle.binding_for(values[0].bytes())))
 }
 

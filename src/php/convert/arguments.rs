@@ -26,7 +26,7 @@ pub fn is_count_right(call: &Call<'_>) -> bool {
 }
 
 /// For methods that store nothing.
-pub fn plain<'a>(call: &'a Call<'_>) -> Result<Values<'a>> {
+pub fn values_of<'a>(call: &'a Call<'_>) -> Result<Values<'a>> {
     convert(call, Serializer::None)
 }
 

@@ -67,7 +67,7 @@ impl Decoder {
             (Shape::Stored | Shape::StoredList, _) => self.tree(&mut reply.reader(), Leaf::Stored)?,
             (Shape::Float | Shape::Floats, _) => self.tree(&mut reply.reader(), Leaf::Float)?,
             (_, Item::Array(_)) => self.array(shape, reply, arguments)?,
-            _ => self.plain(reply)?,
+            _ => self.text_tree(reply)?,
         })
     }
 
@@ -90,25 +90,27 @@ impl Decoder {
             Shape::Entries => self.entries(reply),
             Shape::Streams => map(reply.elements().map(named), |entries| self.entries(entries)),
             Shape::AutoClaim => {
-                let parts = [self.plain(first)?, self.entries(second)?, self.plain(third)?];
+                let parts = [self.text_tree(first)?, self.entries(second)?, self.text_tree(third)?];
                 Ok(engine::list_of(parts.into_iter().take(reply.elements().len())))
             }
-            Shape::ListPop => Ok(engine::list_of([self.plain(first)?, self.tree(&mut second.reader(), Leaf::Stored)?])),
+            Shape::ListPop => {
+                Ok(engine::list_of([self.text_tree(first)?, self.tree(&mut second.reader(), Leaf::Stored)?]))
+            }
             Shape::ScorePop => {
                 let mut scores = Map::with_capacity(second.elements().len());
                 for (member, score) in second.elements().map(named) {
                     self.insert(&mut scores, Leaf::Stored, member, self.tree(&mut score.reader(), Leaf::Float)?)?;
                 }
-                Ok(engine::list_of([self.plain(first)?, scores.finish()]))
+                Ok(engine::list_of([self.text_tree(first)?, scores.finish()]))
             }
             Shape::Places => map(reply.elements().map(|place| (named(place).0, place)), |place| {
                 engine::list(place.elements().skip(1), |detail| self.tree(&mut detail.reader(), Leaf::Float))
             }),
-            _ => self.plain(reply),
+            _ => self.text_tree(reply),
         }
     }
 
-    fn plain(&self, reply: Reply<'_>) -> Result<Zval> {
+    fn text_tree(&self, reply: Reply<'_>) -> Result<Zval> {
         self.tree(&mut reply.reader(), Leaf::Text)
     }
 
@@ -159,7 +161,7 @@ impl Decoder {
         let Item::Array(count) = reader.item() else { return Ok(engine::null()) };
         let mut map = Map::with_capacity(count / 2);
         for _ in 0..count / 2 {
-            let (Item::Bulk(key) | Item::Status(key)) = reader.item() else { return self.plain(reply) };
+            let (Item::Bulk(key) | Item::Status(key)) = reader.item() else { return self.text_tree(reply) };
             self.insert(&mut map, keys, key, self.tree(&mut reader, values)?)?;
         }
         Ok(map.finish())
@@ -170,13 +172,13 @@ impl Decoder {
         if holds_arrays(reply) {
             return engine::list(reply.elements(), |record| self.records(record));
         }
-        map(alternating(reply), |value| if holds_arrays(value) { self.records(value) } else { self.plain(value) })
+        map(alternating(reply), |value| if holds_arrays(value) { self.records(value) } else { self.text_tree(value) })
     }
 
     /// Entries by id, or bare ids where JUSTID asked for them.
     fn entries(&self, reply: Reply<'_>) -> Result<Zval> {
         if reply.fields::<1>()[0].bytes().is_some() {
-            return self.plain(reply);
+            return self.text_tree(reply);
         }
         map(reply.elements().filter(|entry| !entry.is_nil()).map(named), |fields| {
             self.pairs(fields, Leaf::Text, Leaf::Stored)
@@ -194,7 +196,7 @@ impl Decoder {
                 }
                 Item::Array(_) => self.stream_info(element)?,
                 Item::Nil | Item::NilArray => engine::null(),
-                _ => self.plain(element)?,
+                _ => self.text_tree(element)?,
             };
             match name.take() {
                 Some(name) => map.insert(name, value),

@@ -106,7 +106,7 @@ type Serve = fn(&mut Call<'_>, Option<Error>) -> Zval;
 static DISPATCH: OnceLock<(usize, Serve)> = OnceLock::new();
 
 /// The handler of every method.
-unsafe extern "C" fn handle(frame: *mut api::zend_execute_data, result: *mut Zval) {
+unsafe extern "C" fn dispatch(frame: *mut api::zend_execute_data, result: *mut Zval) {
     let Some(&(slot, serve)) = DISPATCH.get() else { return };
     // SAFETY: only `register` makes functions with this handler, and it points their slot at a lasting `Method`.
     let mut call = Call::new(frame, unsafe { &*(*(*frame).func).internal_function.reserved[slot].cast::<Method>() });
@@ -250,7 +250,7 @@ fn function_entry(method: &Method, kind: ClassKind) -> api::zend_function_entry 
     let visibility = if method.is_private { api::ZEND_ACC_PRIVATE } else { api::ZEND_ACC_PUBLIC };
     entry.flags = (visibility | if method.is_static { api::ZEND_ACC_STATIC } else { 0 }) as _;
     entry.fname = lasting(method.name);
-    entry.handler = Some(handle);
+    entry.handler = Some(dispatch);
     (entry.arg_info, entry.num_args) = (infos.leak().as_ptr(), method.params.len() as u32);
     entry
 }

@@ -85,7 +85,7 @@ fn only_clean_connections_of_persistent_holders_stay_up_to_max_idle() {
     let own = (Some(ONE), None);
     let mut fixture = Fixture::with(&[own, own, own, own, (Some(ONE), Some(7)), (Some(FLEETING), None)]);
     let newest_clean = [1, 2].map(|index| fixture.pool.entries[index].connection.id);
-    fixture.pool.entries[3].connection.is_personalized = true;
+    fixture.pool.entries[3].connection.is_tainted = true;
     fixture.pool.settings.max_idle = 2;
     assert_eq!(fixture.pool.release(|_| true, Release::KeepIdle).len(), 4);
     assert!(fixture.pool.entries.iter().all(|entry| newest_clean.contains(&entry.connection.id)));
