@@ -147,7 +147,7 @@ impl Error {
     pub fn may_have_run(&self) -> bool {
         use ErrorKind::*;
         match self.reply() {
-            Some(line) => line.code() == ErrorCode::Other || line.is_from_inside_script(),
+            Some(line) => !line.proves_nothing_ran(),
             None => !matches!(self.kind(), Connection | Auth | Misconfigured | PoolExhausted),
         }
     }

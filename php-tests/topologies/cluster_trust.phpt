@@ -42,6 +42,12 @@ scenarios([
         $cluster->migrate($redis->shardOf('c'), $second, $third, fn () => null);
         throws(ConnectionException::class, 'start it again', fn () => $redis->sScan('{c}set', $cursor));
     },
+    'a write that was redirected counts for WAIT only where it ran' => function () use ($cluster, $first, $second) {
+        $redis = RedisShard::cluster([$second->address]);
+        $redis->get('{w}');
+        $cluster->migrate($redis->shardOf('w'), $first, $second, fn () => null);
+        same([true, 0], [$redis->set('{w}', 'v'), $redis->redis('w')->wait(0, 1)]);
+    },
     'a server restarts in the middle of a scan' => function () use ($keys) {
         $redis = new RedisShard([($server = new Server())->address]);
         $redis->mset(array_fill_keys($keys, 'v'));

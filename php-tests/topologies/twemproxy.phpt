@@ -39,9 +39,9 @@ scenarios([
         same(0, (new RedisShard([$backend->address], ['proxy' => true]))->publish('a', 'b'));
     },
     'a backend that is loading is a lost link' => function () {
-        $slow = ['--key-load-delay', '20000', '--loading-process-events-interval-bytes', '1024'];
-        $loading = new Server([...$slow, '--rdbcompression', 'no']);
-        (new RedisShard([$loading->address]))->mset(array_fill_keys(range(1, 200), str_repeat('v', 2000)));
+        // While it loads, a server answers once for every 2 MB.
+        $loading = new Server(['--key-load-delay', '10000', '--rdbcompression', 'no']);
+        (new RedisShard([$loading->address]))->mset(array_fill_keys(range(1, 400), str_repeat('v', 200_000)));
         $behind = new Twemproxy($loading);
         $redis = new RedisShard([$behind->address], ['proxy' => true]);
         $loading->call('SAVE');

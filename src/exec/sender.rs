@@ -262,6 +262,22 @@ impl Rounds<'_> {
             let (positions, indexes): (Vec<usize>, Vec<usize>) = group.iter().copied().unzip();
             self.settle_unanswered(&indexes, &batches[positions[0]]);
         }
+        if batches.iter().any(|batch| batch.has_error_replies || batch.failure.is_some()) {
+            self.forget_writes_that_did_not_run(first_source);
+        }
+    }
+
+    /// A WAIT has no need to cover them.
+    #[cold]
+    fn forget_writes_that_did_not_run(&mut self, first_source: usize) {
+        let sources = &mut self.answers.sources[first_source..];
+        sources.iter_mut().for_each(|source| source.written_place = None);
+        for (part, outcome) in self.parts.iter().zip(&self.answers.outcomes[self.first..]) {
+            let was_sent_write = part.access == Access::Write && part.progress != Progress::EndedEarlier;
+            if was_sent_write && outcome.error().is_none_or(Error::may_have_run) {
+                sources[part.server_batch as usize].written_place = Some(part.place);
+            }
+        }
     }
 
     /// Moves the bytes that were received into the answers. Gives the number of the first batch's source.
@@ -343,7 +359,7 @@ impl Rounds<'_> {
             _ => return Setback::Final,
         };
         self.sender.router.doubt(place, server);
-        if line.is_from_inside_script() { Setback::Final } else { setback }
+        if line.proves_nothing_ran() { setback } else { Setback::Final }
     }
 
     /// Settles the parts of one server's batch that got no reply.

@@ -71,8 +71,18 @@ impl ErrorLine<'_> {
     }
 
     /// A script that fails is not rolled back, so it may have written.
-    pub fn is_from_inside_script(self) -> bool {
+    fn is_from_inside_script(self) -> bool {
         self.has("user_script") || self.has("user_function")
+    }
+
+    /// Whether it is the server's own refusal to start a command, and not a script's words that resemble one.
+    pub fn proves_nothing_ran(self) -> bool {
+        let is_exact = match self.code() {
+            ErrorCode::Loading => self.has(" is loading the dataset"),
+            ErrorCode::Unblocked => self.has("UNBLOCKED force unblock"),
+            code => code != ErrorCode::Other,
+        };
+        is_exact && !self.is_from_inside_script()
     }
 
     /// Whether it means false instead of an exception, as in phpredis.
@@ -149,6 +159,14 @@ mod tests {
         }
         assert!(!line("OOM command not allowed").is_from_inside_script());
         assert_eq!(line("TRYAGAIN later").code(), ErrorCode::Other);
+    }
+
+    #[test]
+    fn a_code_that_a_script_returns_proves_nothing() {
+        assert!(line("LOADING Valkey is loading the dataset in memory").proves_nothing_ran());
+        for text in ["LOADING cache is warming", "UNBLOCKED job 7", "READONLY mode", "NOREPLICAS left"] {
+            assert!(!line(text).proves_nothing_ran(), "{text}");
+        }
     }
 
     #[test]
