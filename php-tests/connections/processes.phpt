@@ -71,6 +71,18 @@ scenarios([
         $redis = new RedisShard($proxy->addresses, ['auth' => 'pw', 'connect_timeout' => 5]);
         same(true, $redis->subscribe(['news'], fn () => $redis->unsubscribe()));
     },
+    'a signal while a key is brought ends the wait for it' => function () {
+        $proxy = new Proxy(...$two = servers(2));
+        $proxy->set(at: 1, action: 'hold');
+        $code = 'pcntl_async_signals(true);
+            pcntl_signal(SIGUSR1, fn () => print "signal ");
+            echo count((new RedisShard([$list[1]], ["previous" => [$list[0]], "read_timeout" => 30]))->blPop("q", 0));';
+        $waiter = Process::php($code, ['list' => $proxy->addresses]);
+        $proxy->awaitTrigger();
+        $waiter->signal(Process::USR1);
+        $proxy->set();
+        same('signal 0', $waiter->finish(0, 10));
+    },
 ]);
 ?>
 --SKIPIF--

@@ -63,6 +63,8 @@ pub struct Batch {
     pub requests: Vec<Request>,
     /// The requests of each transaction.
     pub transactions: Vec<Range<usize>>,
+    /// A request in it asks the server to wait.
+    pub blocks: bool,
     /// The requests that call one of the extension's scripts by its hash.
     scripts: Vec<(usize, &'static Script)>,
 }
@@ -107,7 +109,7 @@ impl Batch {
         }
         self.spans.clear();
         self.requests.clear();
-        (self.bytes, self.transactions, self.scripts) = Default::default();
+        (self.bytes, self.transactions, self.scripts, self.blocks) = Default::default();
     }
 
     /// The script that the request at `index` calls, if it is one of the extension's.

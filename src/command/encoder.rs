@@ -144,6 +144,8 @@ impl<'a> Encoder<'a> {
             batch.spans[first_span..].iter_mut().for_each(|span| span.end += growth);
         }
         (request.wire.end, request.arguments.end) = (batch.bytes.len(), batch.spans.len() as u32);
+        batch.blocks |=
+            request.spec.timeout.is_some_and(|timeout| timeout.position(batch.arguments(&request)).is_some());
         batch.requests.push(request);
     }
 

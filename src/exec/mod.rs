@@ -37,6 +37,7 @@ use crate::command::Batch;
 use crate::error::Result;
 use crate::routing::Place;
 use crate::routing::placement::Key;
+use crate::system::signals::HeldSignals;
 use crate::transport::Claim;
 
 /// What a `Node` is bound to.
@@ -79,6 +80,8 @@ impl SendOptions<'_> {
 impl Client {
     /// After an `Err` none of the batch was sent. Otherwise each request or transaction has its own outcome.
     pub fn execute(&self, batch: &mut Batch, options: SendOptions<'_>) -> Result<Answers> {
+        // Signals are held from now, so that one which comes during earlier I/O still ends a later wait.
+        let signals = batch.blocks.then(HeldSignals::hold);
         let mut plan = plan::Plan::default();
         plan::Planner { client: self, batch, options }.fill(&mut plan)?;
         reshard::bring_keys(self, batch, options)?;
@@ -88,7 +91,7 @@ impl Client {
         let mut answers = Answers { last_place: plan.last_place, ..Answers::default() };
         let mut run =
             run::Run { client: self, batch, options, taints_connection: plan.taints_connection, answers: &mut answers };
-        run.send_all(&mut plan);
+        run.send_all(&mut plan, signals.as_ref());
         if !plan.steps.is_empty() {
             run.merge(&plan);
         }

@@ -23,13 +23,11 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     #[inline]
-    pub fn send_all(&mut self, plan: &mut Plan) {
-        // Signals are held from now, so that one which comes during earlier commands still ends a later wait.
-        let signals = plan.steps.iter().any(|step| matches!(step.kind, StepKind::Block(_))).then(HeldSignals::hold);
+    pub fn send_all(&mut self, plan: &mut Plan, signals: Option<&HeldSignals>) {
         let mut sent = 0;
         for step in plan.steps.iter().filter(|step| runs_alone(step)) {
             self.send(self.options.claim, &mut plan.parts[sent..step.parts.start]);
-            self.send_alone(step, &mut plan.parts[step.parts.start], signals.as_ref());
+            self.send_alone(step, &mut plan.parts[step.parts.start], signals);
             sent = step.parts.end;
         }
         self.send(self.options.claim, &mut plan.parts[sent..]);
