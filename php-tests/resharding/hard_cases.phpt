@@ -197,6 +197,35 @@ scenarios([
         contains("$three[2]: timed out", $report['failures'][0]);
         throws(RedisShard\ConnectionException::class, 'refused', (new RedisShard(['127.0.0.1:1']))->recoverMoves(...));
     },
+    "a key that is deleted stays so, whichever step of a move or a node's copy is held up" => function () use (
+        $servers,
+        $going,
+        $clean
+    ) {
+        $proxy = new Proxy(...$servers);
+        $lists = ['three' => $proxy->addresses, 'two' => array_slice($proxy->addresses, 0, 2)];
+        $open = '$redis = new RedisShard($three, ["previous" => $two, "read_timeout" => 60]);';
+        $old = new RedisShard($lists['two']);
+        $redis = new RedisShard($lists['three'], ['previous' => $lists['two']]);
+        [$user, $cart] = [$going(0, 2), $going(0, 1)];
+        $races = [
+            [range(1, 14), '$redis->rebalance(placedBy: fn () => $user);', fn () => null],
+            [range(1, 4), '$redis->redis($user)->exists($cart);', fn () => $redis->rebalance(placedBy: fn () => $user)],
+        ];
+        foreach ($races as [$steps, $held, $meanwhile]) {
+            foreach ($steps as $step) {
+                $clean();
+                $old->set($cart, 'old');
+                $proxy->set(at: $step, action: 'hold');
+                $client = Process::php($open . $held, $lists + ['user' => $user, 'cart' => $cart]);
+                $proxy->awaitTrigger();
+                $meanwhile();
+                same(1, $redis->redis($user)->del($cart), "$held, step $step:");
+                $proxy->set();
+                same(['', false], [$client->finish(), $redis->redis($user)->get($cart)], "$held, step $step:");
+            }
+        }
+    },
 ]);
 ?>
 --EXPECT--

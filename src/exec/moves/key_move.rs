@@ -106,23 +106,20 @@ impl KeyMove {
         let (source_keys, field, tickets) =
             (entry.source_keys(topology), entry.field(), topology.own_key(target, &[TICKETS]));
         let at_source: Vec<&[u8]> = source_keys.iter().map(Vec::as_slice).collect();
-        let at_target: &[&[u8]] = &[&entry.target.key, &tickets];
+        let (kept_hash, kept_field) = (kept::hash_at(client, target), kept::field(source, &entry.source.key));
+        let at_target: &[&[u8]] = &[&entry.target.key[..], &tickets, &kept_hash][..2 + usize::from(is_reshard)];
         match &self.stage {
-            Stage::Open if is_reshard => {
-                let (hash, field) = (kept::hash_at(client, target), kept::field(source, &entry.source.key));
-                batch.add_script(
-                    target,
-                    &OPEN,
-                    &[at_target, &[&hash]].concat(),
-                    &[&entry.id, &entry.bytes, nx, sample, force, &field],
-                );
+            Stage::Open => {
+                batch.add_script(target, &OPEN, at_target, &[&entry.id, &entry.bytes, nx, sample, force, &kept_field])
             }
-            Stage::Open => batch.add_script(target, &OPEN, at_target, &[&entry.id, &entry.bytes, nx, sample]),
             Stage::Take => batch.add_script(source, &TAKE, &at_source, &[&field, &entry.bytes, most_bytes, sample]),
             Stage::Fetch => batch.add_script(source, &FETCH, &at_source, &[most_bytes, &field, &entry.bytes, wait]),
-            Stage::Land(dump) => {
-                batch.add_script(target, &LAND, at_target, &[&entry.id, nx, dump.ttl().as_bytes(), &dump.bytes, force])
-            }
+            Stage::Land(dump) => batch.add_script(
+                target,
+                &LAND,
+                at_target,
+                &[&entry.id, nx, dump.ttl().as_bytes(), &dump.bytes, force, &kept_field],
+            ),
             Stage::Decide => batch.add_script(target, &RETIRE, at_target, &[&entry.id, b"d"]),
             Stage::Finish => batch.add_script(source, &FINISH, &at_source, &[&field, &entry.bytes]),
             Stage::PutBack { .. } => {

@@ -1,4 +1,5 @@
--- At the destination. KEYS: destination, tickets. ARGV: id, 'nx' or '', TTL, dump, 'force' or ''.
+-- At the destination. KEYS: destination, tickets, and while resharding the hash of kept keys.
+-- ARGV: id, 'nx' or '', TTL, dump, 'force' or '', the field in that hash.
 local ticket = redis.call('HGET', KEYS[2], ARGV[1])
 if not ticket then
   return {'absent'}
@@ -6,7 +7,8 @@ end
 if string.sub(ticket, 1, 1) == 'd' then
   return {'done'}
 end
-if ARGV[2] == 'nx' and redis.call('EXISTS', KEYS[1]) == 1 then
+local note = KEYS[3] and redis.call('HGET', KEYS[3], ARGV[6])
+if note == 'copy' or note == 'conflict' or (ARGV[2] == 'nx' and redis.call('EXISTS', KEYS[1]) == 1) then
   redis.call('HDEL', KEYS[2], ARGV[1])
   return {'exists'}
 end
@@ -22,5 +24,9 @@ end
 if result.err then
   redis.call('HDEL', KEYS[2], ARGV[1])
   return result
+end
+if note then
+  -- A copy was about to be made, of a value that may be old by the time it comes.
+  redis.call('HDEL', KEYS[3], ARGV[6])
 end
 return {'done'}

@@ -3,7 +3,8 @@
 if ARGV[3] == 'nx' and redis.call('EXISTS', KEYS[1]) == 1 then
   return {'exists'}
 end
-if KEYS[3] and redis.call('HEXISTS', KEYS[3], ARGV[6]) == 1 then
+local note = KEYS[3] and redis.call('HGET', KEYS[3], ARGV[6])
+if note == 'copy' or note == 'conflict' then
   return {'exists'}
 end
 -- A full server refuses a script only if its first write adds data.

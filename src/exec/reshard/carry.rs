@@ -41,7 +41,7 @@ impl Relocation {
         }
     }
 
-    fn pause(&self, deadline: Instant) -> Result<()> {
+    pub(super) fn pause(&self, deadline: Instant) -> Result<()> {
         if Instant::now() + PAUSE * 2 > deadline {
             let message = format!("timed out while another client was moving {}", quoted(&self.key));
             return Err(Error::new(ErrorKind::Connection, message));

@@ -6,12 +6,13 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use super::Relocation;
+use super::{Relocation, still_there};
 use crate::command::{Batch, Script};
 use crate::error::Result;
 use crate::exec::Client;
 use crate::exec::moves::{Dump, End, JOURNAL, LEAVING};
 use crate::routing::{Place, Shards};
+use crate::system::unique_token;
 
 static KEEP: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("keep.lua")]));
 
@@ -55,22 +56,31 @@ pub fn note_conflicts<'r>(
 
 /// Gives the new shard a copy, once.
 pub(super) fn copy(client: &Client, relocation: &Relocation, deadline: Instant) -> Result<()> {
-    let Relocation { key, from, to } = relocation;
-    let is_noted = Batch::of(*to, &[b"HEXISTS", &hash_at(client, *to), &field(*from, key)]);
-    if client.send(is_noted, deadline).reply(0)?.int() == Some(1) {
-        return Ok(());
-    }
+    let Relocation { key, from, .. } = relocation;
+    let note = |copy: &[&[u8]]| {
+        let mut batch = Batch::default();
+        add_note(client, &mut batch, relocation, copy);
+        client.send(batch, deadline).reply(0).map(|note| note.bytes().map(<[u8]>::to_vec))
+    };
     loop {
-        if let Some(dump) = Dump::fetch(client, &End { key: key.clone(), place: *from }, usize::MAX, deadline)? {
-            let mut batch = Batch::default();
-            add_note(client, &mut batch, relocation, &[dump.ttl().as_bytes(), &dump.bytes]);
-            return client.send(batch, deadline).reply(0).map(drop);
+        let token = note(&[unique_token()?.as_bytes()])?.unwrap_or_default();
+        if matches!(&token[..], b"copy" | b"conflict") {
+            return Ok(());
         }
-        // It may be on its way, and to this very shard.
-        let journal = client.topology.own_key(*from, &[JOURNAL]);
-        let answers = client.send(Batch::of(*from, &[b"HGET", &journal, &[LEAVING, key].concat()]), deadline);
-        let Some(entry) = answers.reply(0)?.bytes() else { return Ok(()) };
-        relocation.settle(client, entry, deadline)?;
+        match Dump::fetch(client, &End { key: key.clone(), place: *from }, usize::MAX, deadline)? {
+            Some(dump) if note(&[&token, dump.ttl().as_bytes(), &dump.bytes])?.is_some() => return Ok(()),
+            Some(_) => {}
+            None if still_there(client, vec![relocation.clone()], deadline)?.is_empty() => return Ok(()),
+            // It is on its way, perhaps to this very shard, and may yet be put back.
+            None => {
+                let journal = client.topology.own_key(*from, &[JOURNAL]);
+                let answers = client.send(Batch::of(*from, &[b"HGET", &journal, &[LEAVING, key].concat()]), deadline);
+                match answers.reply(0)?.bytes() {
+                    Some(entry) => relocation.settle(client, entry, deadline)?,
+                    None => relocation.pause(deadline)?,
+                }
+            }
+        }
     }
 }
 
