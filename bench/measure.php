@@ -86,10 +86,11 @@ function compare(string $work, string $peer, float $goal, array $measurements, i
  *
  * @param list<callable(): mixed> $calls The peer's, ours, and the floor's.
  */
-function race(string $work, string $peer, float $goal, callable $clock, int $runs, array $calls): void
+function race(string $work, string $peer, float $goal, callable $clock, int $runs, array $calls, int $rounds = 21): void
 {
     same($calls[0](), $calls[1](), $work);
-    compare($work, $peer, $goal, array_map(fn (callable $call): Closure => timed($clock, $runs, $call), $calls));
+    $measurements = array_map(fn (callable $call): Closure => timed($clock, $runs, $call), $calls);
+    compare($work, $peer, $goal, $measurements, $rounds);
 }
 
 function phpredis(Server|string $server): Redis

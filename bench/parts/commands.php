@@ -44,7 +44,8 @@ foreach (['one core' => (string) (int) $cores, 'any cores' => $cores] as $placem
         $calls = [
             fn (): mixed => $work($peer), fn (): mixed => $work($ours), new Floor([$server->address => $commands]),
         ];
-        race($name, 'phpredis', $goal[$placement] ?? $goal, cpuClock(...), $runs, $calls);
+        // Many short rounds, since the cost of a wake-up drifts from one second to the next.
+        race($name, 'phpredis', $goal[$placement] ?? $goal, cpuClock(...), intdiv($runs, 5), $calls, 101);
     }
     echo "\n";
 }
