@@ -40,9 +40,13 @@ scenarios([
     },
     'the request after one that died in a callback is clean' => function () use ($address, $open) {
         $fpm = new Fpm(1, ['memory_limit' => '8M']);
+        // Small strings fill every gap, so that hiding the call's many arguments runs out of memory too.
         $dying = $fpm->page($open . '$redis->rawCommand("GET", new class {
-            public function __toString() { for ($n = 0;; $n++) { $GLOBALS["all"][$n >> 6][] = "x$n"; } }
-        });', compact('address'));
+            public function __toString()
+            {
+                for ($all = new SplFixedArray(250_000), $n = 0;; $n++) { $all[$n] = "x$n"; }
+            }
+        }, ...array_fill(0, 2000, "secret"));', compact('address'));
         $healthy = $fpm->page($open . 'echo strlen($redis->get("page")), " done";', compact('address'));
         foreach ([1, 2, 3] as $round) {
             contains('memory size', $fpm->get($dying));

@@ -64,10 +64,11 @@ scenarios([
             fn () => $old->rename($a, $b) ? $old->get($b) : null, fn () => $old->copy($a, $b) ? $old->get($b) : null,
             fn () => $byScript->rename($a, $near) ? $old->get($near) : null, fn () => $moving()->get($key),
         ];
-        foreach (array_merge(...array_fill(0, 15, $ways)) as $way) {
+        // Lua rounds such a TTL up in one half of each second, and down in the other.
+        for ([$turn, $end] = [0, microtime(true) + 1.1]; microtime(true) < $end; $turn++) {
             $moving()->del($b, $key);
             $old->pipeline()->mset([$a => 'v', $key => 'v'])->pexpireAt($a, PHP_INT_MAX)->pexpireAt($key, PHP_INT_MAX);
-            same([[true, true, true], 'v'], [$old->exec(), $way()]);
+            same([[true, true, true], 'v'], [$old->exec(), $ways[$turn % 4]()]);
         }
     },
     'a queue moves whole or not at all' => function () use ($two, $three, $old, $moving, $going, $clean) {
@@ -128,17 +129,19 @@ scenarios([
         $proxy->set();
         same([100_000, []], [$redis->strlen('large'), $moving()->keys('_rs:*')]);
     },
-    "the manual's recipe for ids, with a prefix" => function () use ($two, $moving, $clean) {
-        $clean();
-        $before = new RedisShard($two, ['prefix' => 'p:']);
-        $ids = fn ($redis) => array_map(fn ($n) => $redis->redis("user$n")->id('order', 10 ** 9), range(1, 100));
-        [$given, $redis] = [$ids($before), $moving(['prefix' => 'p:'])];
-        $highest = max($given);
+    "the manual's recipe for ids, with a prefix" => function () use ($servers, $two, $moving, $clean) {
         preg_match('/## Ids.*?```php\n(.*?)```/s', file_get_contents(__DIR__ . '/../../docs/resharding.md'), $recipe);
-        eval($recipe[1]);
-        $counters = array_map(fn ($node) => $node->rawCommand('GET', 'p:_id_order'), $redis->nodes());
-        same(array_fill(0, 3, (string) (intdiv($highest, 3) + 1)), $counters);
-        between($highest + 1, 10 ** 9, min($ids($redis)));
+        $ids = fn ($redis) => array_map(fn ($n) => $redis->redis("user$n")->id('order', 10 ** 9), range(1, 100));
+        // Where a counter would go, if it were taken for a key, depends on the prefix.
+        foreach (['a:', 'b:', 'c:', 'd:', 'e:', 'f:'] as $prefix) {
+            $clean();
+            $highest = max($ids(new RedisShard($two, ['prefix' => $prefix])));
+            $redis = $moving(['prefix' => $prefix]);
+            eval($recipe[1]);
+            $counters = array_map(fn (Server $server) => $server->call('GET', "{$prefix}_id_order"), $servers);
+            same(array_fill(0, 3, (string) (intdiv($highest, 3) + 1)), $counters, $prefix);
+            between($highest + 1, 10 ** 9, min($ids($redis)));
+        }
     },
     "the manual's recipe for keys beside another" => function () use ($old, $new, $moving, $clean) {
         $clean();

@@ -5,6 +5,7 @@ A sampling profiler does not end a wait
 
 require __DIR__ . '/../support/bootstrap.php';
 needs('excimer');
+getenv('VALGRIND_OPTS') && exit('skip Excimer leaks the frames that it samples');
 ?>
 --FILE--
 <?php
