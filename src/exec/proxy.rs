@@ -17,18 +17,18 @@ pub fn check(client: &Client, batch: &Batch, request: &Request, options: SendOpt
     if !client.options().proxy || matches!(request.routing, Routing::At(_) | Routing::Nowhere) {
         return Ok(());
     }
-    let (name, key) = (batch.label(request), batch.keys(request).next());
+    let (name, key) = (|| batch.label(request), batch.keys(request).next());
     let is_ping =
         request.spec.routing == Routing::EveryShard(Merge::Echo) && request.spec.twemproxy_arguments.is_some();
     if key.is_none() && !is_ping {
-        return Err(Error::refused(format!("{name} has no key, and behind a proxy only keyed commands are sent")));
+        return Err(Error::refused(format!("{} has no key, and behind a proxy only keyed commands are sent", name())));
     }
     let is_rename = matches!(request.routing, Routing::Move(Move::Rename | Move::RenameNx));
     let problem = match request.spec.twemproxy_arguments {
         Some(most) if batch.arguments(request).count() <= most => return Ok(()),
         None if is_rename && client.options().rename != RenameMode::Native => return Ok(()),
-        Some(most) => format!("twemproxy takes {name} with at most {most} arguments"),
-        None => format!("twemproxy does not pass {name}"),
+        Some(most) => format!("twemproxy takes {} with at most {most} arguments", name()),
+        None => format!("twemproxy does not pass {}", name()),
     };
     let place = key.map_or(0, |key| client.place_of(key, options.binding));
     if is_twemproxy(client, place, options.deadline)? {
