@@ -48,8 +48,11 @@ impl<'a> Tour<'a> {
             Self { places: places.into(), stamp: Some(crc32fast::hash(names.as_bytes()) as u16) }
         };
         let fits = |tour: &Self| !tour.places.is_empty() && tour.stamp == Some((cursor % Self::STAMPS) as u16);
-        if let Some(known) = Some(stamped(cluster.known_primaries())).filter(|tour| cursor != 0 && fits(tour)) {
-            return Ok(known);
+        if cursor != 0 {
+            let known = stamped(cluster.known_primaries());
+            if fits(&known) {
+                return Ok(known);
+            }
         }
         let fresh = stamped(cluster.read_primaries(client.lookup(client.deadline()))?);
         let changed = "the cluster's primaries changed during the scan, which would now miss keys: start it again";
