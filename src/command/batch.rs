@@ -141,6 +141,12 @@ impl Batch {
         Reply(&self.bytes[request.wire.clone()]).strings().next().unwrap_or_default()
     }
 
+    /// Where the timeout stands among the arguments of a request that blocks.
+    #[inline]
+    pub fn timeout_position(&self, request: &Request) -> Option<usize> {
+        request.spec.timeout?.position(self.arguments(request))
+    }
+
     /// The command's name, for messages.
     pub fn label(&self, request: &Request) -> String {
         let name = self.name(request);

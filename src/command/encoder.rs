@@ -60,7 +60,7 @@ impl<'a> PlainCall<'a> {
         fits.then_some(Self { key, others })
     }
 
-    /// Writes what the encoder would, in a third of the instructions.
+    /// Writes what the encoder would, without its general steps: most calls have this shape.
     #[inline(always)]
     pub fn write(self, batch: &mut Batch, command: &'static Command, prefix: &[u8]) {
         let (start, first_span, spec) = (batch.bytes.len(), batch.spans.len() as u32, command.spec);
@@ -144,8 +144,7 @@ impl<'a> Encoder<'a> {
             batch.spans[first_span..].iter_mut().for_each(|span| span.end += growth);
         }
         (request.wire.end, request.arguments.end) = (batch.bytes.len(), batch.spans.len() as u32);
-        batch.blocks |=
-            request.spec.timeout.is_some_and(|timeout| timeout.position(batch.arguments(&request)).is_some());
+        batch.blocks |= batch.timeout_position(&request).is_some();
         batch.requests.push(request);
     }
 

@@ -134,7 +134,7 @@ impl Planner<'_> {
         if key_count == 1 {
             plan.last_place = Some(place);
         }
-        let timeout = request.spec.timeout.and_then(|timeout| timeout.position(self.batch.arguments(request)));
+        let timeout = self.batch.timeout_position(request);
         timeout.map(StepKind::Block).or_else(|| self.batch.script(index).map(StepKind::Script))
     }
 
