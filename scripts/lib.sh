@@ -52,25 +52,30 @@ prepare() {
     load_library php "$LIBRARY"
 }
 
-# Makes phpredis 6.2 the peer, where Debian 12 has 5.3. It is built from the source that Debian 13 has.
-# Call it after load_library.
+# Usage: download_from_debian PATH CHECKSUM FILE
+# Fetches a file of Debian's pool, for what only Debian 13 has.
+download_from_debian() {
+    local mirror
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' | grep -v -m1 security || true)
+    [ -n "$mirror" ] || die "apt knows no mirror to fetch ${1##*/} from: run apt-get update"
+    /usr/lib/apt/apt-helper -qq -o APT::Sandbox::User="$(id -un)" download-file "${mirror}pool/main/$1" "$3" "SHA256:$2"
+}
+
+# Makes phpredis 6.2 the peer, with every serializer and compression.
 load_phpredis_6() {
-    local mirror directory=$PWD/target/phpredis source=$PWD/target/phpredis/redis-6.2.0
-    local checksum=5069c13dd22bd9e494bb246891052cb6cc0fc9a1b45c6a572a8be61773101363
-    if php -r 'exit((int) version_compare((string) phpversion("redis"), "6.2", "<"));'; then return; fi
+    local directory=$PWD/target/phpredis-6.2 source=$PWD/target/phpredis-6.2/redis-6.2.0
+    install_packages make php-igbinary php-msgpack liblz4-dev libzstd-dev
     if [ ! -e "$source/modules/redis.so" ]; then
         echo "Building phpredis 6.2"
-        install_packages make php-igbinary
-        # shellcheck disable=SC2016
-        mirror=$(apt-get indextargets --format '$(REPO_URI)' | grep -v -m1 security || true)
-        [ -n "$mirror" ] || die "apt knows no mirror to fetch phpredis 6.2 from: run apt-get update"
         mkdir -p "$directory"
-        /usr/lib/apt/apt-helper -qq -o APT::Sandbox::User="$(id -un)" download-file \
-            "${mirror}pool/main/p/php-redis/php-redis_6.2.0.orig.tar.gz" "$directory/source.tgz" "SHA256:$checksum"
+        download_from_debian p/php-redis/php-redis_6.2.0.orig.tar.gz \
+            5069c13dd22bd9e494bb246891052cb6cc0fc9a1b45c6a572a8be61773101363 "$directory/source.tgz"
         tar -xf "$directory/source.tgz" -C "$directory"
-        (cd "$source" && phpize && ./configure --enable-redis-igbinary && make -j2) >"$directory/build.log" 2>&1 ||
-            die "phpredis did not build: see $directory/build.log"
+        (cd "$source" && phpize && ./configure --enable-redis-{igbinary,msgpack,lzf,zstd,lz4} --with-liblz4=/usr &&
+            make -j2) >"$directory/build.log" 2>&1 || die "phpredis did not build: see $directory/build.log"
     fi
+    load_library php "$LIBRARY"
     rm -f "$PHP_INI_SCAN_DIR"/*-redis.ini
     echo "extension=$source/modules/redis.so" >"$PHP_INI_SCAN_DIR/phpredis.ini"
 }
