@@ -5,6 +5,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `resp` | Encodes commands; finds and walks replies |
+//! | `codec` | Compression |
 //! | `error`, `value`, `buffer`, `memo` | Errors, converted arguments, reused buffers, per-process caches |
 //! | `system`, `runtime` | What the operating system provides, and what PHP provides |
 //! | `config` | Addresses and options |
@@ -19,6 +20,7 @@
 #![deny(unsafe_code)]
 
 pub mod buffer;
+pub mod codec;
 pub mod command;
 pub mod config;
 pub mod error;

@@ -103,6 +103,10 @@ impl<'a> Value<'a> {
         }
     }
 
+    pub fn whole(&self) -> Result<i64> {
+        self.int().ok_or_else(|| Error::value("must be a whole number"))
+    }
+
     pub fn int_between(&self, least: i64, most: i64) -> Result<i64> {
         self.int().filter(|number| (least..=most).contains(number)).ok_or_else(|| match most {
             i64::MAX => Error::value(format!("must be a whole number, {least} or more")),

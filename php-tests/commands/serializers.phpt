@@ -17,9 +17,7 @@ $values = [null, true, false, 0, -7, 1.5, '', 'a<b>/é', '12', [], [1, 'k' => [2
 
 scenarios([
     'each reads what the other wrote, and the bytes are equal' => function () use ($server, $values) {
-        foreach (
-            ['php' => Redis::SERIALIZER_PHP, 'json' => Redis::SERIALIZER_JSON, 'igbinary' => 2] as $name => $code
-        ) {
+        foreach (['php' => 1, 'igbinary' => 2, 'msgpack' => 3, 'json' => 4] as $name => $code) {
             $ours = new RedisShard([$server->address], ['prefix' => 'p:', 'serializer' => $name]);
             ($theirs = new Redis())->connect('127.0.0.1', $server->port);
             $theirs->setOption(Redis::OPT_PREFIX, 'p:');
@@ -39,8 +37,7 @@ scenarios([
     },
     'setOption() takes the constants of phpredis' => function () use ($server) {
         foreach ((new ReflectionClass(RedisShard::class))->getConstants() as $name => $value) {
-            // LEFT and RIGHT came with phpredis 6.
-            same(['LEFT' => 'left', 'RIGHT' => 'right'][$name] ?? constant("Redis::$name"), $value, $name);
+            same(constant("Redis::$name"), $value, $name);
         }
         $redis = new RedisShard([$server->address]);
         $node = $redis->redis('k');
@@ -50,7 +47,7 @@ scenarios([
         $redis->setOption(Redis::OPT_REPLY_LITERAL, true);
         $redis->setOption(Redis::OPT_NULL_MULTIBULK_AS_NULL, true);
         same(['PONG', null], [$redis->rawCommand('PING'), $redis->blPop('none', 0.01)]);
-        throws(ValueError::class, 'compression', fn () => $redis->setOption(Redis::OPT_COMPRESSION, 1));
+        throws(ValueError::class, 'one of none, lzf, zstd, lz4', fn () => $redis->setOption(Redis::OPT_COMPRESSION, 4));
     },
     'the classes that are built can be restricted' => function () use ($server) {
         $server->call('SET', 'objects', serialize([new Point(), new stdClass()]));
@@ -94,7 +91,7 @@ scenarios([
 --SKIPIF--
 <?php
 require __DIR__ . '/../support/bootstrap.php';
-needs('redis', 'igbinary');
+needs('redis', 'igbinary', 'msgpack');
 ?>
 --EXPECT--
 passed

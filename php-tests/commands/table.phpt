@@ -14,8 +14,8 @@ scenarios([
     'every row has an example' => function () use ($examples) {
         $testedElsewhere = [
             'getHost', 'getPort', 'getDBNum', 'setOption', 'getOption', 'getLastError', 'clearLastError', 'isConnected',
-            'close', '_prefix', '_serialize', '_unserialize', '_pack', '_unpack', 'scanAll', '__call', 'pipeline',
-            'multi',
+            'close', '_prefix', '_serialize', '_unserialize', '_pack', '_unpack', '_compress', '_uncompress',
+            'scanAll', '__call', 'pipeline', 'multi',
             'exec', 'discard', 'watch', 'unwatch', 'getMode', 'subscribe', 'psubscribe', 'unsubscribe', 'punsubscribe',
             'id', 'scan', 'hScan', 'sScan', 'zScan',
         ];

@@ -86,7 +86,6 @@ fn refuse_client_method(name: &Value<'_>) -> Result<()> {
         b"redis" | b"nodes" | b"shardof" | b"reinit" | b"queue" | b"recovermoves" | b"rebalance" | b"poolstats" => {
             "call it on the RedisShard, not on a Node"
         }
-        b"_compress" | b"_uncompress" => "there is no compression; use gzdeflate() or the like",
         b"_hosts" | b"_instance" | b"_masters" => "use nodes()",
         b"_target" | b"_function" | b"_distributor" | b"_continuum" => "use shardOf()",
         b"_rehash" => "use rebalance()",

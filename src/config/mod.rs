@@ -2,6 +2,7 @@
 
 mod address;
 mod address_text;
+mod format;
 mod lock;
 mod option_map;
 mod options;
@@ -12,9 +13,10 @@ mod tests;
 mod tls;
 
 pub use address::{Address, Defaults, Sentinel, Source, parse_addresses};
+pub use format::{Format, Packing, Serializer};
 pub use lock::{LockOptions, LockServer};
 pub use option_map::OptionMap;
-pub use options::{Distribution, ErrorMode, Format, Layout, Options, RenameMode, Serializer};
+pub use options::{Distribution, ErrorMode, Layout, Options, RenameMode};
 pub use queue::{QueueOptions, WorkLimits};
 pub use server::{Credentials, Host, Server};
 pub use tls::{TlsOptions, TlsVersions};

@@ -1,9 +1,8 @@
 //! The options of `RedisShard`.
 
-use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Address, Defaults, OptionMap, parse_addresses};
+use super::{Address, Defaults, Format, OptionMap, parse_addresses};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -40,36 +39,6 @@ impl Layout {
     pub fn uses_tags(self) -> bool {
         self.hash_tags.unwrap_or(self.distribution != Distribution::Crc32)
     }
-}
-
-/// The discriminants are phpredis's constants.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Serializer {
-    #[default]
-    None = 0,
-    Php = 1,
-    Igbinary = 2,
-    Json = 4,
-}
-
-impl Serializer {
-    const NAMES: &[(&str, Self)] =
-        &[("none", Self::None), ("php", Self::Php), ("igbinary", Self::Igbinary), ("json", Self::Json)];
-
-    pub fn parse(value: &Value<'_>) -> Result<Self> {
-        let by_number = Self::NAMES.iter().find(|(_, serializer)| value.int() == Some(*serializer as i64));
-        by_number.map_or_else(|| value.choice(Self::NAMES), |&(_, serializer)| Ok(serializer))
-    }
-}
-
-/// How PHP values are stored, and how replies become PHP values.
-#[derive(Clone, Default)]
-pub struct Format {
-    pub serializer: Serializer,
-    /// The classes that the php serializer may build, in lower case; `None` allows all.
-    pub allowed_classes: Option<Rc<[Vec<u8>]>>,
-    pub literal_status: bool,
-    pub nil_array_as_null: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -132,11 +101,7 @@ impl Options {
             previous: previous.transpose()?.unwrap_or_default(),
             previous_layout: Layout::read(given, "previous_distribution", "previous_hash_tags")?,
             prefix: given.get("prefix", Value::binary)?.unwrap_or_default(),
-            format: Format {
-                serializer: given.get("serializer", Serializer::parse)?.unwrap_or_default(),
-                allowed_classes: given.get("allowed_classes", parse_classes)?.flatten(),
-                ..Format::default()
-            },
+            format: Format::read(given)?,
             errors: given.get("errors", |value| value.choice(&errors))?.unwrap_or(Notice),
             rename: given.get("rename", |value| value.choice(&renames))?.unwrap_or(Auto),
             max_move_bytes: given.get("max_move_bytes", |value| value.int_between(1, i64::MAX))?.unwrap_or(64 << 20)
@@ -151,13 +116,4 @@ impl Options {
 /// `None` follows the INI setting.
 pub(super) fn parse_persistent(value: &Value<'_>) -> Result<Option<bool>> {
     if value.is_word("auto") { Ok(None) } else { value.switch().map(Some) }
-}
-
-fn parse_classes(value: &Value<'_>) -> Result<Option<Rc<[Vec<u8>]>>> {
-    let name = |class: &Value<'_>| Ok(class.trimmed()?.trim_start_matches('\\').as_bytes().to_ascii_lowercase());
-    match value {
-        Value::Array(_) => value.items().map(name).collect::<Result<_>>().map(Some),
-        _ => value.switch().map(|all| (!all).then(Rc::default)),
-    }
-    .map_err(|_| Error::value("must be true, false or a list of class names"))
 }

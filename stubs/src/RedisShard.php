@@ -18,11 +18,20 @@ class RedisShard
     public const OPT_COMPRESSION = 7;
     public const OPT_REPLY_LITERAL = 8;
     public const OPT_NULL_MULTIBULK_AS_NULL = 10;
+    public const OPT_COMPRESSION_LEVEL = 9;
+    public const OPT_PACK_IGNORE_NUMBERS = 15;
     public const SERIALIZER_NONE = 0;
     public const SERIALIZER_PHP = 1;
     public const SERIALIZER_IGBINARY = 2;
+    public const SERIALIZER_MSGPACK = 3;
     public const SERIALIZER_JSON = 4;
     public const COMPRESSION_NONE = 0;
+    public const COMPRESSION_LZF = 1;
+    public const COMPRESSION_ZSTD = 2;
+    public const COMPRESSION_LZ4 = 3;
+    public const COMPRESSION_ZSTD_DEFAULT = 3;
+    public const COMPRESSION_ZSTD_MIN = -131072;
+    public const COMPRESSION_ZSTD_MAX = 22;
     public const SCAN_NORETRY = 0;
     public const SCAN_RETRY = 1;
     public const SCAN_PREFIX = 2;
@@ -47,8 +56,10 @@ class RedisShard
      *     persistent?: bool|string, auth?: string|array{string, string}|null, tls?: array<string, mixed>,
      *     distribution?: string, hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null,
      *     previous_distribution?: string, previous_hash_tags?: bool|string, prefix?: string,
-     *     serializer?: string|int, allowed_classes?: bool|list<string>, errors?: 'notice'|'silent'|'throw',
-     *     rename?: 'auto'|'native'|'script', max_move_bytes?: int|string, proxy?: bool|string} $options
+     *     serializer?: string|int, compression?: string|int, compression_level?: int|string,
+     *     pack_ignore_numbers?: bool|string, allowed_classes?: bool|list<string>,
+     *     errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script', max_move_bytes?: int|string,
+     *     proxy?: bool|string} $options
      */
     public function __construct(array $shards, array $options = [])
     {
@@ -62,8 +73,10 @@ class RedisShard
      *     persistent?: bool|string, auth?: string|array{string, string}|null, tls?: array<string, mixed>,
      *     distribution?: string, hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null,
      *     previous_distribution?: string, previous_hash_tags?: bool|string, prefix?: string,
-     *     serializer?: string|int, allowed_classes?: bool|list<string>, errors?: 'notice'|'silent'|'throw',
-     *     rename?: 'auto'|'native'|'script', max_move_bytes?: int|string, proxy?: bool|string} $options
+     *     serializer?: string|int, compression?: string|int, compression_level?: int|string,
+     *     pack_ignore_numbers?: bool|string, allowed_classes?: bool|list<string>,
+     *     errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script', max_move_bytes?: int|string,
+     *     proxy?: bool|string} $options
      * @return static
      */
     public static function cluster(array $seeds, array $options = [])
@@ -218,7 +231,7 @@ class RedisShard
     }
 
     /**
-     * Gives a value as it would be stored.
+     * Runs a value through the serializer.
      *
      * @return string
      */
@@ -227,7 +240,7 @@ class RedisShard
     }
 
     /**
-     * Gives the value that stored bytes stand for.
+     * Undoes _serialize(); any other string stays as it is.
      *
      * @return mixed
      */
@@ -236,7 +249,25 @@ class RedisShard
     }
 
     /**
-     * Another name for _serialize().
+     * Runs a string through the compression.
+     *
+     * @return string
+     */
+    public function _compress(string $value)
+    {
+    }
+
+    /**
+     * Undoes _compress(), and throws for any other string.
+     *
+     * @return string
+     */
+    public function _uncompress(string $value)
+    {
+    }
+
+    /**
+     * Gives a value as it would be stored: serialized, then compressed.
      *
      * @return string
      */
@@ -245,7 +276,7 @@ class RedisShard
     }
 
     /**
-     * Another name for _unserialize().
+     * Gives the value that stored bytes stand for.
      *
      * @return mixed
      */

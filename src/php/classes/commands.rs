@@ -5,7 +5,6 @@ use super::results::Results;
 use crate::command::param::{keys, texts};
 use crate::command::raw::FORWARDED;
 use crate::command::{self, Batch, Command, MOST_PLAIN, PlainCall};
-use crate::config::Serializer;
 use crate::error::quoted;
 use crate::exec::{Message, NameKind};
 use crate::handle::{Cursor, Handle, Listener, Mode};
@@ -60,7 +59,7 @@ fn command_of(call: &Call<'_>) -> &'static Command {
 #[inline(always)]
 fn plain_strings<'a, const N: usize>(call: &'a Call<'_>, handle: &Handle) -> Option<(&'a [u8], [&'a [u8]; N])> {
     let (key, rest) = call.arguments().split_first()?;
-    let is_stored_as_given = N == 0 || handle.client.options().format.serializer == Serializer::None;
+    let is_stored_as_given = N == 0 || !handle.client.options().format.packing.changes_strings();
     if rest.len() != N || !is_stored_as_given || call.has_unknown_named_arguments() {
         return None;
     }
@@ -96,8 +95,8 @@ fn run_plain<const N: usize>(call: &Call<'_>) -> Result<Zval> {
 
 fn convert_and_submit(call: &Call<'_>) -> Result<Zval> {
     let handle = &call.state::<ClientObject>()?.handle;
-    let serializer = handle.client.options().format.serializer;
-    submit(call, handle, &arguments::convert(call, serializer)?)
+    let packing = handle.client.options().format.packing;
+    submit(call, handle, &arguments::convert(call, packing)?)
 }
 
 fn forward(call: &Call<'_>) -> Result<Zval> {

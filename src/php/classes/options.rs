@@ -1,9 +1,10 @@
 //! phpredis's client-side methods and constants, for `RedisShard` and `Node`.
 
 use super::prelude::*;
+use crate::codec::Compression;
 use crate::command::param::stored;
-use crate::config::Serializer;
-use crate::php::convert::serializer;
+use crate::config::{Packing, Serializer};
+use crate::php::convert::packing::{self, Unpacker};
 use crate::php::engine::Constant::{self, Int, Word};
 
 const OPT_SERIALIZER: i64 = 1;
@@ -13,7 +14,9 @@ const OPT_SCAN: i64 = 4;
 const OPT_TCP_KEEPALIVE: i64 = 6;
 const OPT_COMPRESSION: i64 = 7;
 const OPT_REPLY_LITERAL: i64 = 8;
+const OPT_COMPRESSION_LEVEL: i64 = 9;
 const OPT_NULL_MULTIBULK_AS_NULL: i64 = 10;
+const OPT_PACK_IGNORE_NUMBERS: i64 = 15;
 
 pub const CONSTANTS: &[(&str, Constant)] = &[
     ("ATOMIC", Int(0)),
@@ -27,11 +30,20 @@ pub const CONSTANTS: &[(&str, Constant)] = &[
     ("OPT_COMPRESSION", Int(OPT_COMPRESSION)),
     ("OPT_REPLY_LITERAL", Int(OPT_REPLY_LITERAL)),
     ("OPT_NULL_MULTIBULK_AS_NULL", Int(OPT_NULL_MULTIBULK_AS_NULL)),
+    ("OPT_COMPRESSION_LEVEL", Int(OPT_COMPRESSION_LEVEL)),
+    ("OPT_PACK_IGNORE_NUMBERS", Int(OPT_PACK_IGNORE_NUMBERS)),
     ("SERIALIZER_NONE", Int(Serializer::None as i64)),
     ("SERIALIZER_PHP", Int(Serializer::Php as i64)),
     ("SERIALIZER_IGBINARY", Int(Serializer::Igbinary as i64)),
+    ("SERIALIZER_MSGPACK", Int(Serializer::Msgpack as i64)),
     ("SERIALIZER_JSON", Int(Serializer::Json as i64)),
-    ("COMPRESSION_NONE", Int(0)),
+    ("COMPRESSION_NONE", Int(Compression::None as i64)),
+    ("COMPRESSION_LZF", Int(Compression::Lzf as i64)),
+    ("COMPRESSION_ZSTD", Int(Compression::Zstd as i64)),
+    ("COMPRESSION_LZ4", Int(Compression::Lz4 as i64)),
+    ("COMPRESSION_ZSTD_DEFAULT", Int(3)),
+    ("COMPRESSION_ZSTD_MIN", Int(-131_072)),
+    ("COMPRESSION_ZSTD_MAX", Int(22)),
     ("SCAN_NORETRY", Int(0)),
     ("SCAN_RETRY", Int(1)),
     ("SCAN_PREFIX", Int(2)),
@@ -63,10 +75,12 @@ pub const METHODS: &[Method] = &[
     Method::new("isConnected", &[], "bool", "Always true: connections open when they are needed.", |call| call.state::<ClientObject>().map(|_| engine::boolean(true))),
     Method::new("close", &[], "bool", "Closes this object's connections; the next command reconnects.", close),
     Method::new("_prefix", KEY, "string", "Puts the prefix before a key.", prefix),
-    Method::new("_serialize", VALUE, "string", "Gives a value as it would be stored.", serialize),
-    Method::new("_unserialize", BYTES, "mixed", "Gives the value that stored bytes stand for.", unserialize),
-    Method::new("_pack", VALUE, "string", "Another name for _serialize().", serialize),
-    Method::new("_unpack", BYTES, "mixed", "Another name for _unserialize().", unserialize),
+    Method::new("_serialize", VALUE, "string", "Runs a value through the serializer.", serialize),
+    Method::new("_unserialize", BYTES, "mixed", "Undoes _serialize(); any other string stays as it is.", unserialize),
+    Method::new("_compress", BYTES, "string", "Runs a string through the compression.", compress),
+    Method::new("_uncompress", BYTES, "string", "Undoes _compress(), and throws for any other string.", uncompress),
+    Method::new("_pack", VALUE, "string", "Gives a value as it would be stored: serialized, then compressed.", pack),
+    Method::new("_unpack", BYTES, "mixed", "Gives the value that stored bytes stand for.", unpack),
 ];
 
 fn unknown(option: &Value<'_>) -> Error {
@@ -81,9 +95,9 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
     let (mut options, value) = (object.handle.client.shared.options.borrow_mut(), &values[1]);
     match values[0].int().unwrap_or(0) {
         OPT_SERIALIZER => {
-            let chosen = about("value", Serializer::parse(value))?;
-            serializer::check_available(chosen)?;
-            options.format.serializer = chosen;
+            let chosen = about("value", Packing::parse_serializer(value))?;
+            packing::check_available(chosen)?;
+            options.format.packing.serializer = chosen;
         }
         OPT_PREFIX if value.is_null() => options.prefix.clear(),
         OPT_PREFIX => options.prefix = about("value", value.binary())?,
@@ -96,8 +110,11 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
         },
         // Heartbeats do its job.
         OPT_TCP_KEEPALIVE => {}
-        OPT_COMPRESSION if value.truthy() => return Err(Error::value("compression is not supported")),
-        OPT_COMPRESSION => {}
+        // Off has always been accepted as false or null too.
+        OPT_COMPRESSION if !value.truthy() => options.format.packing.compression = Compression::None,
+        OPT_COMPRESSION => options.format.packing.compression = about("value", Packing::parse_compression(value))?,
+        OPT_COMPRESSION_LEVEL => options.format.packing.compression_level = about("value", value.whole())?,
+        OPT_PACK_IGNORE_NUMBERS => options.format.packing.ignores_numbers = value.truthy(),
         OPT_REPLY_LITERAL => options.format.literal_status = value.truthy(),
         OPT_NULL_MULTIBULK_AS_NULL => options.format.nil_array_as_null = value.truthy(),
         _ => return Err(unknown(&values[0])),
@@ -109,12 +126,15 @@ fn get_option(call: &Call<'_>) -> Result<Zval> {
     let (object, values) = (call.state::<ClientObject>()?, values_of(call)?);
     let options = object.handle.client.options();
     let value = match values[0].int().unwrap_or(0) {
-        OPT_SERIALIZER => Value::Int(options.format.serializer as i64),
+        OPT_SERIALIZER => Value::Int(options.format.packing.serializer as i64),
         OPT_PREFIX if options.prefix.is_empty() => Value::Null,
         OPT_PREFIX => options.prefix.clone().into(),
         OPT_READ_TIMEOUT => Value::Float(options.read_timeout.as_secs_f64()),
         OPT_SCAN => Value::Int(i64::from(options.scan_retries) + 2 * i64::from(options.scan_prefixes)),
-        OPT_TCP_KEEPALIVE | OPT_COMPRESSION => Value::Int(0),
+        OPT_TCP_KEEPALIVE => Value::Int(0),
+        OPT_COMPRESSION => Value::Int(options.format.packing.compression as i64),
+        OPT_COMPRESSION_LEVEL => Value::Int(options.format.packing.compression_level),
+        OPT_PACK_IGNORE_NUMBERS => Value::Bool(options.format.packing.ignores_numbers),
         OPT_REPLY_LITERAL => Value::Int(options.format.literal_status.into()),
         OPT_NULL_MULTIBULK_AS_NULL => Value::Int(options.format.nil_array_as_null.into()),
         _ => return Err(unknown(&values[0])),
@@ -146,13 +166,40 @@ fn prefix(call: &Call<'_>) -> Result<Zval> {
     to_zval(&object.handle.client.prefixed(values[0].bytes()).full.into())
 }
 
+fn unpacker(call: &Call<'_>) -> Result<Unpacker> {
+    Ok(Unpacker::new(call.state::<ClientObject>()?.handle.client.options().format.clone()))
+}
+
 fn serialize(call: &Call<'_>) -> Result<Zval> {
-    let chosen = call.state::<ClientObject>()?.handle.client.options().format.serializer;
-    to_zval(&arguments::convert(call, chosen)?[0])
+    let serializer = unpacker(call)?.format.packing.serializer;
+    to_zval(&arguments::convert(call, Packing { serializer, ..Packing::default() })?[0])
 }
 
 fn unserialize(call: &Call<'_>) -> Result<Zval> {
-    let format = call.state::<ClientObject>()?.handle.client.options().format.clone();
-    let values = values_of(call)?;
-    engine::catching_fatal(|| serializer::unserialize(&format, values[0].bytes()))
+    let (unpacker, text) = (unpacker(call)?, to_zval(&values_of(call)?[0])?);
+    Ok(engine::catching_fatal(|| unpacker.unserialize(&text))?.unwrap_or(text))
+}
+
+fn compress(call: &Call<'_>) -> Result<Zval> {
+    let (packing, text) = (unpacker(call)?.format.packing, values_of(call)?.swap_remove(0));
+    to_zval(&packing.compression.compress(text.bytes(), packing.compression_level).map_or(text, Value::from))
+}
+
+fn uncompress(call: &Call<'_>) -> Result<Zval> {
+    let (unpacker, text) = (unpacker(call)?, values_of(call)?.swap_remove(0));
+    if text.bytes().is_empty() || unpacker.format.packing.compression == Compression::None {
+        return to_zval(&text);
+    }
+    // These are phpredis's words.
+    let invalid = || Error::refused("Invalid compressed data or uncompression error");
+    to_zval(&unpacker.uncompress(text.bytes())?.ok_or_else(invalid)?.into())
+}
+
+fn pack(call: &Call<'_>) -> Result<Zval> {
+    to_zval(&arguments::convert(call, unpacker(call)?.format.packing)?[0])
+}
+
+fn unpack(call: &Call<'_>) -> Result<Zval> {
+    let (unpacker, values) = (unpacker(call)?, values_of(call)?);
+    engine::catching_fatal(|| unpacker.unpack(values[0].bytes()))
 }

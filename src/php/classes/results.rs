@@ -30,7 +30,7 @@ struct Failures {
 impl<'a> Results<'a> {
     #[inline]
     pub fn new(handle: &'a Handle, batch: &'a Batch, answers: &'a Answers) -> Self {
-        Self { handle, batch, answers, decoder: Decoder(handle.client.options().format.clone()) }
+        Self { handle, batch, answers, decoder: Decoder::new(handle.client.options().format.clone()) }
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use super::prelude::*;
 use super::{commands, keys, moves, options, queue};
 use crate::config::{Host, Options};
 use crate::exec::{Client, Shared};
-use crate::php::convert::serializer;
+use crate::php::convert::packing;
 use crate::routing::Route;
 use crate::transport::pool;
 
@@ -34,6 +34,7 @@ const OPTIONS: Param = array("options").or("[]").secret().documented(
      tls?: array<string, mixed>, \
      distribution?: string, hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null, \
      previous_distribution?: string, previous_hash_tags?: bool|string, prefix?: string, serializer?: string|int, \
+     compression?: string|int, compression_level?: int|string, pack_ignore_numbers?: bool|string, \
      allowed_classes?: bool|list<string>, errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script', \
      max_move_bytes?: int|string, proxy?: bool|string}",
 );
@@ -68,7 +69,7 @@ fn with_commands(own: &[Method]) -> Vec<Method> {
 
 fn shared(options: &Value<'_>) -> Result<Rc<Shared>> {
     let options = Options::parse(options)?;
-    serializer::check_available(options.format.serializer)?;
+    packing::check_available(options.format.packing.serializer)?;
     Ok(Shared::new(options))
 }
 

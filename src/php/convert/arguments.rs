@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::serializer;
+use super::packing;
 use crate::command::Param;
 use crate::command::param::{ParamKind, Types};
-use crate::config::Serializer;
+use crate::config::{Packing, Serializer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::php::engine::{self, Call, Map, Zval};
 use crate::value::Value;
@@ -27,15 +27,15 @@ pub fn is_count_right(call: &Call<'_>) -> bool {
 
 /// For methods that store nothing.
 pub fn values_of<'a>(call: &'a Call<'_>) -> Result<Values<'a>> {
-    convert(call, Serializer::None)
+    convert(call, Packing::default())
 }
 
 /// One value for each parameter: null for one that was left out, and a list for a variadic one.
 #[inline]
-pub fn convert<'a>(call: &'a Call<'_>, serializer: Serializer) -> Result<Values<'a>> {
+pub fn convert<'a>(call: &'a Call<'_>, packing: Packing) -> Result<Values<'a>> {
     let (arguments, mut values) = (call.arguments(), Values::new());
     for (position, param) in call.method.params.iter().enumerate() {
-        let argument = |position: usize| Argument { call, param, number: position as u32 + 1, serializer };
+        let argument = |position: usize| Argument { call, param, number: position as u32 + 1, packing };
         values.push(match arguments.get(position) {
             _ if param.is_variadic => {
                 let rest = arguments.get(position..).unwrap_or_default();
@@ -57,7 +57,7 @@ pub fn convert<'a>(call: &'a Call<'_>, serializer: Serializer) -> Result<Values<
 
 /// The arguments of `__call`, as a list of texts.
 pub fn forwarded<'a>(call: &'a Call<'_>) -> Result<Value<'a>> {
-    let argument = Argument { call, param: &call.method.params[1], number: 2, serializer: Serializer::None };
+    let argument = Argument { call, param: &call.method.params[1], number: 2, packing: Packing::default() };
     argument.each(&call.arguments()[1], |argument, item| argument.word(item))
 }
 
@@ -70,7 +70,7 @@ pub fn options_and<'a>(call: &'a Call<'_>, position: usize, name: &str) -> Resul
         call,
         param: &call.method.params[position],
         number: position as u32 + 1,
-        serializer: Serializer::None,
+        packing: Packing::default(),
     };
     let (mut others, mut found) = (Vec::new(), engine::null());
     for (key, item) in engine::entries(given.array().ok_or_else(|| argument.wrong_type(given))?) {
@@ -88,7 +88,7 @@ struct Argument<'c> {
     call: &'c Call<'c>,
     param: &'c Param,
     number: u32,
-    serializer: Serializer,
+    packing: Packing,
 }
 
 impl Argument<'_> {
@@ -171,10 +171,13 @@ impl Argument<'_> {
     }
 
     fn stored<'a>(&self, given: &'a Zval) -> Result<Value<'a>> {
-        match self.serializer {
-            Serializer::None => self.element(given),
-            serializer => serializer::serialize(serializer, given).map(Value::from),
-        }
+        let Packing { serializer, compression, compression_level, ignores_numbers } = self.packing;
+        let serialized = match serializer {
+            _ if ignores_numbers && (given.is_long() || given.is_double()) => return self.element(given),
+            Serializer::None => self.element(given)?,
+            _ => packing::serialize(serializer, given)?.into(),
+        };
+        Ok(compression.compress(serialized.bytes(), compression_level).map_or(serialized, Value::from))
     }
 
     fn loose<'a>(&self, given: &'a Zval, depth: usize) -> Result<Value<'a>> {

@@ -1,5 +1,5 @@
 //! Between PHP's values and the core's.
 
 pub mod arguments;
+pub mod packing;
 pub mod reply;
-pub mod serializer;

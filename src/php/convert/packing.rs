@@ -1,28 +1,44 @@
-//! Stores values byte for byte as phpredis does, through PHP's own functions.
+//! Stores values byte for byte as phpredis does: serialized through PHP's own functions, then compressed.
 
-use crate::config::{Format, Serializer};
+use std::borrow::Cow;
+use std::cell::Cell;
+
+use crate::config::{Format, Packing, Serializer};
 use crate::error::{Error, Result};
 use crate::php::engine::{self, Map, Zval};
+use crate::runtime;
 
 /// phpredis encodes with this flag set.
 const JSON_HEX_TAG: i64 = 1;
 const JSON_DEPTH: i64 = 512;
 /// With it, `json_last_error()` is left as the program had it.
 const JSON_THROW_ON_ERROR: i64 = 1 << 22;
+/// phpredis takes no longer string for a number.
+const LONGEST_NUMBER: usize = 511;
+/// Also phpredis's limit. It holds where PHP has none.
+const LARGEST_VALUE: usize = i32::MAX as usize;
 
 pub fn check_available(serializer: Serializer) -> Result<()> {
-    if serializer == Serializer::Igbinary && !engine::has_function("igbinary_serialize") {
-        return Err(Error::value("option serializer: the igbinary extension is not loaded"));
+    let extension = match serializer {
+        Serializer::Igbinary => "igbinary",
+        Serializer::Msgpack => "msgpack",
+        _ => return Ok(()),
+    };
+    if engine::has_function(&format!("{extension}_serialize")) {
+        Ok(())
+    } else {
+        Err(Error::value(format!("option serializer: the {extension} extension is not loaded")))
     }
-    Ok(())
 }
 
+/// Without a serializer, `value` must be a string.
 pub fn serialize(serializer: Serializer, value: &Zval) -> Result<Vec<u8>> {
     let value = value.shallow_clone();
     let text = match serializer {
         Serializer::None => value,
         Serializer::Php => engine::call_function("serialize", &mut [value])?,
         Serializer::Igbinary => engine::call_function("igbinary_serialize", &mut [value])?,
+        Serializer::Msgpack => engine::call_function("msgpack_serialize", &mut [value])?,
         Serializer::Json => {
             engine::call_function("json_encode", &mut [value, engine::int(JSON_HEX_TAG | JSON_THROW_ON_ERROR)])?
         }
@@ -30,33 +46,83 @@ pub fn serialize(serializer: Serializer, value: &Zval) -> Result<Vec<u8>> {
     engine::bytes_of(&text).map(<[u8]>::to_vec).ok_or_else(|| Error::value("the value cannot be serialized"))
 }
 
-/// What the serializer did not write, such as a counter, comes back as the string that it is.
-pub fn unserialize(format: &Format, bytes: &[u8]) -> Result<Zval> {
-    let text = engine::string(bytes);
-    let value = match (format.serializer, bytes) {
-        (Serializer::Php, [_, b':' | b';', ..]) => {
-            let allowed = format.allowed_classes.as_ref().map(|classes| {
-                let mut set = Map::with_capacity(classes.len());
-                classes.iter().for_each(|class| set.insert(class, engine::null()));
-                set.finish()
-            });
-            engine::unserialize(&text, &allowed.unwrap_or_default())?
+/// Reads the stored values of one call. Its methods build PHP values, so they run under `catching_fatal`.
+pub struct Unpacker {
+    pub format: Format,
+    /// What the values of this call may still expand to. `None` until the first is expanded.
+    room: Cell<Option<usize>>,
+}
+
+impl Unpacker {
+    #[inline]
+    pub fn new(format: Format) -> Self {
+        Self { format, room: Cell::new(None) }
+    }
+
+    /// What was not stored in this way, such as a counter, comes back as the string that it is.
+    pub fn unpack(&self, bytes: &[u8]) -> Result<Zval> {
+        let packing = self.format.packing;
+        if packing.ignores_numbers
+            && packing.changes_strings()
+            && bytes.len() <= LONGEST_NUMBER
+            && let Some(number) = engine::number_in(&engine::string(bytes))
+        {
+            return Ok(number);
         }
-        (Serializer::Igbinary, [0, 0, 0, 1..=4, body @ ..]) => {
-            Some(engine::call_function("igbinary_unserialize", &mut [text.shallow_clone()])?)
-                .filter(|value| !value.is_null() || body == [0])
+        let text = engine::string(&self.uncompress(bytes)?.map_or(Cow::Borrowed(bytes), Cow::Owned));
+        Ok(self.unserialize(&text)?.unwrap_or(text))
+    }
+
+    /// `None` for bytes that the compression did not write.
+    pub fn uncompress(&self, bytes: &[u8]) -> Result<Option<Vec<u8>>> {
+        let Packing { compression, serializer, .. } = self.format.packing;
+        let Some(compressed) = compression.recognize(bytes) else { return Ok(None) };
+        let too_large = |limit| Error::refused(format!("a stored value expands to {} bytes, {limit}", compressed.size));
+        if compressed.size > LARGEST_VALUE {
+            return Err(too_large("over the limit of 2 GiB"));
         }
-        (Serializer::Json, _) => {
-            let flags = engine::int(JSON_THROW_ON_ERROR);
-            match engine::call_function(
-                "json_decode",
-                &mut [text.shallow_clone(), engine::boolean(true), engine::int(JSON_DEPTH), flags],
-            ) {
-                Ok(value) => Some(value),
-                Err(error) => engine::catch().map(|_| None).ok_or(error)?,
+        let cost = (runtime::prices().string)(compressed.size);
+        // A serializer builds its value while the string is still there.
+        let peak = if serializer == Serializer::None { cost } else { 2 * cost };
+        let mut room = runtime::memory_room().min(self.room.get().unwrap_or(usize::MAX));
+        while peak > room {
+            if !runtime::reclaim_memory(&mut room) {
+                return Err(too_large("too large for what is left of memory_limit"));
             }
         }
-        _ => None,
-    };
-    Ok(value.unwrap_or(text))
+        self.room.set(Some(room - cost));
+        Ok(compressed.expand())
+    }
+
+    /// `None` for a string that the serializer did not write.
+    pub fn unserialize(&self, text: &Zval) -> Result<Option<Zval>> {
+        let bytes = engine::bytes_of(text).unwrap_or_default();
+        match (self.format.packing.serializer, bytes) {
+            (Serializer::Php, [_, b':' | b';', ..]) => {
+                let allowed = self.format.allowed_classes.as_ref().map(|classes| {
+                    let mut set = Map::with_capacity(classes.len());
+                    classes.iter().for_each(|class| set.insert(class, engine::null()));
+                    set.finish()
+                });
+                engine::unserialize(text, &allowed.unwrap_or_default())
+            }
+            (Serializer::Igbinary, [0, 0, 0, 1..=4, body @ ..]) => {
+                let value = engine::call_function("igbinary_unserialize", &mut [text.shallow_clone()])?;
+                Ok(Some(value).filter(|value| !value.is_null() || body == [0]))
+            }
+            // The extension would read the first byte of any text as a number, and drop the rest.
+            (Serializer::Msgpack, _) if rmp::decode::MessageLen::len_of(bytes).is_ok_and(|end| end == bytes.len()) => {
+                engine::call_function("msgpack_unserialize", &mut [text.shallow_clone()]).map(Some)
+            }
+            (Serializer::Json, _) => {
+                let (depth, flags) = (engine::int(JSON_DEPTH), engine::int(JSON_THROW_ON_ERROR));
+                let value = engine::call_function(
+                    "json_decode",
+                    &mut [text.shallow_clone(), engine::boolean(true), depth, flags],
+                );
+                value.map(Some).or_else(|error| engine::catch().map(|_| None).ok_or(error))
+            }
+            _ => Ok(None),
+        }
+    }
 }

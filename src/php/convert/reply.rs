@@ -1,8 +1,8 @@
 //! Builds PHP values straight from a reply's bytes, in phpredis's shapes.
 
-use super::serializer::unserialize;
+use super::packing::Unpacker;
 use crate::command::{Arguments, Shape};
-use crate::config::{Format, Serializer};
+use crate::config::Format;
 use crate::error::Result;
 use crate::php::engine::{self, Map, Zval};
 use crate::resp::{Item, Reader, Reply};
@@ -18,9 +18,17 @@ enum Leaf {
     Float,
 }
 
-pub struct Decoder(pub Format);
+pub struct Decoder {
+    unpacker: Unpacker,
+    unpacks: bool,
+}
 
 impl Decoder {
+    #[inline]
+    pub fn new(format: Format) -> Self {
+        Self { unpacks: format.packing.changes_strings(), unpacker: Unpacker::new(format) }
+    }
+
     /// `arguments` are those of the request that `reply` answers.
     #[inline(always)]
     pub fn value(&self, shape: Shape, reply: Reply<'_>, arguments: Arguments<'_>) -> Result<Zval> {
@@ -32,7 +40,7 @@ impl Decoder {
 
     #[inline(always)]
     pub fn gives_strings_as_they_are(&self, shape: Shape) -> bool {
-        shape == Shape::Stored && self.0.serializer == Serializer::None
+        shape == Shape::Stored && !self.unpacks
     }
 
     pub fn int(shape: Shape, number: i64) -> Zval {
@@ -52,7 +60,9 @@ impl Decoder {
             (Shape::Stored | Shape::Text | Shape::Bool | Shape::Int | Shape::Float, Item::NilArray) => {
                 engine::boolean(false)
             }
-            (Shape::ListPop | Shape::ScorePop, Item::NilArray) if !self.0.nil_array_as_null => engine::boolean(false),
+            (Shape::ListPop | Shape::ScorePop, Item::NilArray) if !self.unpacker.format.nil_array_as_null => {
+                engine::boolean(false)
+            }
             (Shape::Text, Item::Status(bytes)) => engine::string(bytes),
             (Shape::Type, Item::Status(name)) => {
                 engine::int(TYPES.iter().position(|known| *known == name).unwrap_or(0) as i64)
@@ -85,7 +95,7 @@ impl Decoder {
                 self.tree(&mut value.reader(), Leaf::Stored)
             }),
             // Flags come as statuses.
-            Shape::Records => Self(Format { literal_status: true, ..Format::default() }).records(reply),
+            Shape::Records => Self::new(Format { literal_status: true, ..Format::default() }).records(reply),
             Shape::StreamInfo => self.stream_info(reply),
             Shape::Entries => self.entries(reply),
             Shape::Streams => map(reply.elements().map(named), |entries| self.entries(entries)),
@@ -117,7 +127,7 @@ impl Decoder {
     #[inline(always)]
     fn leaf(&self, leaf: Leaf, bytes: &[u8]) -> Result<Zval> {
         match leaf {
-            Leaf::Stored if self.0.serializer != Serializer::None => unserialize(&self.0, bytes),
+            Leaf::Stored if self.unpacks => self.unpacker.unpack(bytes),
             Leaf::Float => Ok(number(bytes).map_or(engine::boolean(false), engine::float)),
             _ => Ok(engine::string(bytes)),
         }
@@ -135,9 +145,9 @@ impl Decoder {
         Ok(match item {
             Item::Array(count) => engine::list(0..count, |_| self.tree(reader, leaf))?,
             Item::Int(number) => engine::int(number),
-            Item::Status(bytes) if self.0.literal_status => engine::string(bytes),
+            Item::Status(bytes) if self.unpacker.format.literal_status => engine::string(bytes),
             Item::Status(_) => engine::boolean(true),
-            Item::NilArray if self.0.nil_array_as_null => engine::null(),
+            Item::NilArray if self.unpacker.format.nil_array_as_null => engine::null(),
             Item::NilArray => engine::list_of([]),
             Item::Bulk(_) | Item::Nil | Item::Error(_) => engine::boolean(false),
         })
@@ -146,11 +156,11 @@ impl Decoder {
     /// A stored member that is no scalar cannot be a key, and keeps its stored form.
     #[inline(always)]
     fn insert(&self, map: &mut Map, leaf: Leaf, key: &[u8], value: Zval) -> Result<()> {
-        if leaf != Leaf::Stored || self.0.serializer == Serializer::None {
+        if leaf != Leaf::Stored || !self.unpacks {
             map.insert(key, value);
             return Ok(());
         }
-        let member = unserialize(&self.0, key)?;
+        let member = self.unpacker.unpack(key)?;
         let cast = if member.is_scalar() && !member.is_string() { engine::weak_string(&member, 0)? } else { None };
         map.insert(cast.as_deref().or(engine::bytes_of(&member)).unwrap_or(key), value);
         Ok(())

@@ -28,6 +28,15 @@ mod api {
 
     unsafe extern "C" {
         pub static spl_ce_RuntimeException: *mut zend_class_entry;
+        pub fn _is_numeric_string_ex(
+            text: *const c_char,
+            length: usize,
+            int: *mut i64,
+            float: *mut f64,
+            allows_errors: bool,
+            overflow: *mut c_int,
+            has_trailing_data: *mut bool,
+        ) -> u8;
         pub fn _zend_handle_numeric_str_ex(key: *const c_char, length: usize, index: *mut u64) -> bool;
         pub fn display_ini_entries(module: *mut zend_module_entry);
         pub fn object_init_ex(object: *mut zval, class: *mut zend_class_entry) -> c_int;

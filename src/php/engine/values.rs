@@ -3,6 +3,7 @@
 use std::alloc::Layout;
 use std::ffi::CStr;
 use std::mem::{ManuallyDrop, offset_of};
+use std::ptr::null_mut;
 
 use ext_php_rs::types::{ZendHashTable, Zval};
 
@@ -70,6 +71,21 @@ pub fn bytes_of(value: &Zval) -> Option<&[u8]> {
     unsafe {
         let text = (u32::from(value.u1.v.type_) == api::IS_STRING).then_some(value.value.str_)?;
         Some(std::slice::from_raw_parts((&raw const (*text).val).cast(), (*text).len))
+    }
+}
+
+/// The integer or float that a string stands for, if PHP calls it numeric.
+pub fn number_in(text: &Zval) -> Option<Zval> {
+    let (bytes, mut lval, mut dval) = (bytes_of(text)?, 0, 0.0);
+    let (start, length) = (bytes.as_ptr().cast(), bytes.len());
+    // SAFETY: the parser needs the NUL that ends every PHP string. The last two pointers are optional.
+    let kind = unsafe {
+        api::_is_numeric_string_ex(start, length, &raw mut lval, &raw mut dval, false, null_mut(), null_mut())
+    };
+    match kind.into() {
+        api::IS_LONG => Some(int(lval)),
+        api::IS_DOUBLE => Some(float(dval)),
+        _ => None,
     }
 }
 
@@ -187,7 +203,7 @@ pub fn weak_bool(value: &Zval, number: u32) -> Result<Option<bool>> {
 /// `value` must not be a string already.
 pub fn weak_string(value: &Zval, number: u32) -> Result<Option<Vec<u8>>> {
     // The engine converts the copy in place.
-    let converted = weakly(value, number, std::ptr::null_mut(), api::zend_parse_arg_str_weak)?;
+    let converted = weakly(value, number, null_mut(), api::zend_parse_arg_str_weak)?;
     Ok(converted.and_then(|(_, copy)| bytes_of(&copy).map(<[u8]>::to_vec)))
 }
 

@@ -20,11 +20,20 @@ final class Node
     public const OPT_COMPRESSION = 7;
     public const OPT_REPLY_LITERAL = 8;
     public const OPT_NULL_MULTIBULK_AS_NULL = 10;
+    public const OPT_COMPRESSION_LEVEL = 9;
+    public const OPT_PACK_IGNORE_NUMBERS = 15;
     public const SERIALIZER_NONE = 0;
     public const SERIALIZER_PHP = 1;
     public const SERIALIZER_IGBINARY = 2;
+    public const SERIALIZER_MSGPACK = 3;
     public const SERIALIZER_JSON = 4;
     public const COMPRESSION_NONE = 0;
+    public const COMPRESSION_LZF = 1;
+    public const COMPRESSION_ZSTD = 2;
+    public const COMPRESSION_LZ4 = 3;
+    public const COMPRESSION_ZSTD_DEFAULT = 3;
+    public const COMPRESSION_ZSTD_MIN = -131072;
+    public const COMPRESSION_ZSTD_MAX = 22;
     public const SCAN_NORETRY = 0;
     public const SCAN_RETRY = 1;
     public const SCAN_PREFIX = 2;
@@ -139,7 +148,7 @@ final class Node
     }
 
     /**
-     * Gives a value as it would be stored.
+     * Runs a value through the serializer.
      *
      * @return string
      */
@@ -148,7 +157,7 @@ final class Node
     }
 
     /**
-     * Gives the value that stored bytes stand for.
+     * Undoes _serialize(); any other string stays as it is.
      *
      * @return mixed
      */
@@ -157,7 +166,25 @@ final class Node
     }
 
     /**
-     * Another name for _serialize().
+     * Runs a string through the compression.
+     *
+     * @return string
+     */
+    public function _compress(string $value)
+    {
+    }
+
+    /**
+     * Undoes _compress(), and throws for any other string.
+     *
+     * @return string
+     */
+    public function _uncompress(string $value)
+    {
+    }
+
+    /**
+     * Gives a value as it would be stored: serialized, then compressed.
      *
      * @return string
      */
@@ -166,7 +193,7 @@ final class Node
     }
 
     /**
-     * Another name for _unserialize().
+     * Gives the value that stored bytes stand for.
      *
      * @return mixed
      */
