@@ -54,7 +54,7 @@ $oddities = [
     new Meddler(fn () => $redis->reinit($list)), new Meddler(fn () => $redis->setOption(1, mt_rand(0, 1))),
 ];
 // These would wait for as long as they are told to. In a transaction the blocking commands do not.
-$waits = '/^(b[lrz].*(pop|move)|xRead|wait|p?subscribe|reserve|work)/i';
+$waits = '/^(b[lrz].*(pop|move)|xRead|wait|[ps]?subscribe|reserve|work)/i';
 
 scenarios([
     'random arguments, in every mode' => function () use ($redis, $list, $server, $oddities, $survives, $waits) {

@@ -15,6 +15,19 @@ use crate::transport::{Claim, ExchangeOptions, Linger, Pin, ServerBatch, exchang
 pub enum NameKind {
     Channel,
     Pattern,
+    /// A channel of SSUBSCRIBE, whose messages a Cluster keeps to the node of its slot.
+    ShardChannel,
+}
+
+impl NameKind {
+    /// The commands that join and leave.
+    fn verbs(self) -> [&'static [u8]; 2] {
+        match self {
+            Self::Channel => [b"SUBSCRIBE", b"UNSUBSCRIBE"],
+            Self::Pattern => [b"PSUBSCRIBE", b"PUNSUBSCRIBE"],
+            Self::ShardChannel => [b"SSUBSCRIBE", b"SUNSUBSCRIBE"],
+        }
+    }
 }
 
 pub struct Message<'a> {
@@ -50,7 +63,9 @@ pub struct Delivery {
 impl Delivery {
     pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
         self.batches.iter().flat_map(ServerBatch::replies).filter_map(|reply| match reply.fields().map(Reply::bytes) {
-            [Some(b"message"), Some(channel), Some(payload), _] => Some(Message { pattern: None, channel, payload }),
+            [Some(b"message" | b"smessage"), Some(channel), Some(payload), _] => {
+                Some(Message { pattern: None, channel, payload })
+            }
             [Some(b"pmessage"), pattern, Some(channel), Some(payload)] => Some(Message { pattern, channel, payload }),
             _ => None,
         })
@@ -72,22 +87,41 @@ fn full_name(client: &Client, name: &[u8]) -> Vec<u8> {
 impl Subscription {
     /// Nothing is sent before the first `receive`.
     pub fn new(client: &Client, binding: Option<Binding>, names: &[Vec<u8>], kind: NameKind) -> Result<Self> {
-        let (topology, deadline) = (&client.topology, client.deadline());
         let mut subscription = Self { pin: Pin::unique(), kind, links: Vec::new() };
+        subscription.join(client, binding, names).map(|()| subscription)
+    }
+
+    pub fn kind(&self) -> NameKind {
+        self.kind
+    }
+
+    /// Adds names, from the next `receive` on.
+    pub fn join(&mut self, client: &Client, binding: Option<Binding>, names: &[Vec<u8>]) -> Result<()> {
+        let (topology, deadline, kind) = (&client.topology, client.deadline(), self.kind);
+        let is_placed_by_slot = kind == NameKind::ShardChannel && topology.shards().is_none();
         let is_for_all =
             |name: &[u8]| is_servers_own(name) || (kind == NameKind::Pattern && topology.shards().is_some());
         let needs_all = binding.is_none() && names.iter().any(|name| is_for_all(name));
-        let every_place = if needs_all { topology.every_place(client.lookup(deadline))? } else { Default::default() };
+        // This also reads a Cluster's slots afresh, since a subscription follows no redirect.
+        let every_place = if needs_all || is_placed_by_slot {
+            topology.every_place(client.lookup(deadline))?
+        } else {
+            Default::default()
+        };
         for name in names {
-            // A Cluster carries what clients publish to every node, so one link serves all such channels.
-            let placed_by = if topology.shards().is_some() { name } else { &names[0] };
-            let own =
-                [binding.map_or_else(|| topology.place(client.prefixed(placed_by).key()), |binding| binding.place)];
+            let place_of = |name| topology.place(client.prefixed(name).key());
+            let own = [match binding {
+                _ if is_placed_by_slot => place_of(name),
+                Some(binding) => binding.place,
+                None if topology.shards().is_some() => place_of(name),
+                // A Cluster carries what clients publish to every node, so one link serves all such channels.
+                None => self.links.first().map_or_else(|| place_of(name), |link| link.place),
+            }];
             for &place in if needs_all && is_for_all(name) { &every_place[..] } else { &own } {
-                subscription.add(place, client.route(place, deadline)?, full_name(client, name));
+                self.add(place, client.route(place, deadline)?, full_name(client, name));
             }
         }
-        Ok(subscription)
+        Ok(())
     }
 
     fn add(&mut self, place: Place, route: Route, name: Vec<u8>) {
@@ -106,7 +140,7 @@ impl Subscription {
                 });
                 self.links.len() - 1
             });
-        let verb: &[u8] = if self.kind == NameKind::Pattern { b"PSUBSCRIBE" } else { b"SUBSCRIBE" };
+        let [verb, _] = self.kind.verbs();
         let link = &mut self.links[index];
         if !link.names.contains(&name) {
             encode::command(&mut link.outbox, &[verb, &name]);
@@ -121,7 +155,7 @@ impl Subscription {
             [] => links.iter().flat_map(|link| link.names.iter().cloned()).collect(),
             _ => names.iter().map(|name| full_name(client, name)).collect(),
         };
-        let verb: &[u8] = if kind == NameKind::Pattern { b"PUNSUBSCRIBE" } else { b"UNSUBSCRIBE" };
+        let [_, verb] = kind.verbs();
         let leave = |name: Vec<u8>| {
             let left = links.iter_mut().filter_map(|link| link.names.remove(&name).then_some(link));
             let count = left.map(|link| encode::command(&mut link.outbox, &[verb, &name])).count();
@@ -180,9 +214,16 @@ impl Link {
         if batch.has_received {
             (self.heard_at, self.asked_at) = (now, None);
         }
+        let is_ended_by_server = |reply: Reply<'_>| {
+            let [word, channel] = reply.fields();
+            word.is("sunsubscribe") && channel.bytes().is_some_and(|channel| self.names.contains(channel))
+        };
         let error = match (batch.replies().find_map(Reply::error), &batch.failure) {
             (Some(line), _) => Error::from_reply(name(), line),
             (None, Some(failure)) => failure.error(&name()),
+            _ if batch.replies().any(is_ended_by_server) => {
+                Error::on_shard(ErrorKind::Connection, &name(), "a channel's slot has moved: subscribe again")
+            }
             _ if now < self.asked_at? + client.options().read_timeout => return None,
             _ => Error::on_shard(ErrorKind::Connection, &name(), "timed out waiting for a reply"),
         };

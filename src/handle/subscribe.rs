@@ -1,4 +1,4 @@
-//! The loop of `subscribe()` and `psubscribe()`.
+//! The loop of `subscribe()` and its kin.
 
 use super::Handle;
 use crate::error::{Error, Result};

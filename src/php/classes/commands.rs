@@ -31,6 +31,8 @@ const METHODS: &[Method] = &[
     Method::new("getMode", &[], "int", "Gives ATOMIC, MULTI or PIPELINE.", |call| Ok(engine::int(call.state::<ClientObject>()?.handle.mode() as i64))),
     Method::new("subscribe", SUBSCRIBE, "bool", "Calls back for each message, until all is unsubscribed.", |call| subscribe(call, NameKind::Channel)),
     Method::new("psubscribe", PSUBSCRIBE, "bool", "Like subscribe(), for patterns, on every shard.", |call| subscribe(call, NameKind::Pattern)),
+    Method::new("ssubscribe", SUBSCRIBE, "bool", "Like subscribe(), for the channels of sPublish().", |call| subscribe(call, NameKind::ShardChannel)),
+    Method::new("sunsubscribe", CHANNELS, "array<array-key, bool>", "Leaves some channels of ssubscribe(), or all.", |call| unsubscribe(call, NameKind::ShardChannel)),
     Method::new("unsubscribe", CHANNELS, "array<array-key, bool>", "Leaves some channels, or all.", |call| unsubscribe(call, NameKind::Channel)),
     Method::new("punsubscribe", PATTERNS, "array<array-key, bool>", "Leaves some patterns, or all.", |call| unsubscribe(call, NameKind::Pattern)),
     Method::new("id", ID, "int|false", "Gives a cyclic id from 1 to `$max`, counted on the current shard.", id),
