@@ -15,7 +15,8 @@ scenarios([
         $testedElsewhere = [
             'getHost', 'getPort', 'getDBNum', 'setOption', 'getOption', 'getLastError', 'clearLastError', 'isConnected',
             'close', '_prefix', '_serialize', '_unserialize', '_pack', '_unpack', '_compress', '_uncompress',
-            'scanAll', '__call', 'pipeline', 'multi',
+            'scanAll', '__call', 'pipeline', 'multi', 'ssubscribe', 'sunsubscribe', 'getTransferredBytes',
+            'clearTransferredBytes',
             'exec', 'discard', 'watch', 'unwatch', 'getMode', 'subscribe', 'psubscribe', 'unsubscribe', 'punsubscribe',
             'id', 'scan', 'hScan', 'sScan', 'zScan',
         ];
@@ -30,7 +31,8 @@ scenarios([
         $names = array_combine(array_keys(Example::FIXTURES), array_keys(Example::FIXTURES));
         foreach ($examples as $example) {
             // rawCommand() adds no prefix: raw_commands.phpt checks where it finds its keys.
-            $isExempt = $example->method === 'rawCommand' || $example->expected === ['throws BUSYKEY'];
+            // Only KeyDB has EXPIREMEMBER.
+            $isExempt = preg_match('/^(rawCommand|expireMember)/', $example->method) || $example->expected === ['throws BUSYKEY'];
             if ($isExempt || !$example->fixtures() || !$server->isAtLeast($example->since)) {
                 continue;
             }
@@ -71,6 +73,13 @@ scenarios([
         holds(array_fill_keys($members, 1.5) == $found, 'members and scores');
         $cursor = null;
         same([false, 0], [$redis->hScan('set', $cursor), $cursor]);
+    },
+    'the bytes of commands and replies are counted' => function () {
+        $redis = new RedisShard(addresses($servers = servers(2)));
+        $redis->set('k', 'value');
+        $redis->clearTransferredBytes();
+        $redis->get('k');
+        same([strlen("*2\r\n$3\r\nGET\r\n$1\r\nk\r\n"), strlen("$5\r\nvalue\r\n")], $redis->getTransferredBytes());
     },
 ]);
 ?>

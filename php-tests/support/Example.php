@@ -22,7 +22,7 @@ final class Example
     ];
 
     public readonly array $arguments;
-    /** Set where phpredis 5.3 or 6.2 cannot be the judge: the result, or a closure that accepts it. */
+    /** The result, or a closure that accepts it. Otherwise phpredis is the judge. */
     public ?array $expected = null;
     public string $since = '6.2';
     public bool $isForNode = false;

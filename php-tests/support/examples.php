@@ -2,8 +2,7 @@
 
 declare(strict_types=1);
 
-// At least one call for each row of the command table. A result is given where phpredis 5.3 lacks the
-// command, differs from phpredis 6, or cannot give the same answer twice.
+// At least one call for each row of the command table. Where no result is given, phpredis's is expected.
 
 use Support\Example as E;
 
@@ -19,6 +18,7 @@ return [
     E::set('@new', 'v', ['EXAT' => 4000000000])->gives(true), E::setex('@new', 100, 'v'), E::psetex('@new', 90000, 'v'),
     E::setnx('@str', 'v'), E::getset('@str', 'v'), E::getDel('@str')->gives('hello'), E::getDel('@new')->gives(false),
     E::getEx('@str', ['EX' => 100])->gives('hello'), E::getEx('@temp', ['PERSIST' => true])->gives('v'),
+    E::getWithMeta('@str')->withFixturesOnly(), E::getWithMeta('@new')->withFixturesOnly(),
     E::mget(['@str', '@new', '@num']), E::mset(['@str' => 1, '@new' => 'v']), E::msetnx(['@str' => 1, '@new' => 'v']),
     E::append('@str', '!'), E::strlen('@str'), E::getRange('@str', 1, -2), E::setRange('@str', 1, 'a'),
     E::incr('@num'), E::incr('@num', 5), E::incr('@str'), E::incrBy('@num', -3), E::incrByFloat('@num', 0.25),
@@ -35,6 +35,7 @@ return [
     E::type('@str'), E::type('@set'), E::type('@list'), E::type('@zset'), E::type('@hash'), E::type('@stream'),
     E::expire('@str', 100), E::expire('@temp', 100, 'NX')->gives(false)->since('7.0'), E::pexpire('@str', 90000),
     E::expireAt('@str', 4000000000), E::pexpireAt('@str', 1), E::persist('@temp'), E::ttl('@str'), E::pttl('@str'),
+    E::expireMember('@hash', 'f', 100, 's')->directOnly(), E::expireMemberAt('@hash', 'f', 4000000000)->directOnly(),
     E::expiretime('@temp')->gives(4000000000)->since('7.0'),
     E::pexpiretime('@temp')->gives(4000000000000)->since('7.0'),
     E::dump('@str'), E::restore('@new', 0, 'damaged')->withFixturesOnly(),
@@ -129,7 +130,8 @@ return [
     E::xClaim('@stream', 'g', 'd', 0, ['1-1'], []), E::xClaim('@stream', 'g', 'd', 0, ['1-1'], ['JUSTID', 'IDLE' => 5]),
     E::xAutoClaim('@stream', 'g', 'd', 0, '0')->gives(['0-0', ['1-1' => ['f' => '1-1']], []])->since('7.0'),
     E::xGroup('CREATE', '@stream', 'h', '$', true), E::xGroup('CREATE', '@stream', 'g', '$'),
-    E::xGroup('DESTROY', '@stream', 'g'), E::xInfo('GROUPS', '@stream'), E::xInfo('STREAM', '@stream'),
+    E::xGroup('SETID', '@stream', 'g', '0', true), E::xTrim('@stream', 1, false, false, 5)->gives(1),
+    E::xGroup('DESTROY', '@stream', 'g', 'ignored', true), E::xInfo('GROUPS', '@stream'), E::xInfo('STREAM', '@stream'),
 
     E::eval($script, ['@str', 'x'], 1), E::eval('return redis.call("GET", KEYS[1])', ['@str'], 1), E::eval('return 1'),
     E::eval_ro('return ARGV', ['@str', 1], 1)->gives(['1'])->since('7.0'), E::script('load', $script)->directOnly(),
@@ -140,6 +142,9 @@ return [
     E::function('list')->gives(
         fn ($list) => $list[0]['functions'][0]['flags'] === ['no-writes']
     )->since('7.0')->directOnly(),
+    E::function('stats')->gives(fn ($stats) => $stats['engines']['LUA']['functions_count'] === 1)
+        ->since('7.0')->directOnly(),
+    E::sPublish('channel', 'x')->gives(0)->since('7.0'),
     E::fcall('first', ['@str'], ['x'])->gives('x')->since('7.0'),
     E::fcall_ro('first', ['@str'], [2])->gives('2')->since('7.0'), E::publish('channel', 'x'),
 
@@ -148,6 +153,8 @@ return [
     E::info('server', 'clients')->onNode()->since('7.0')->gives(fn ($info) => $info['blocked_clients'] === 0),
     E::time()->onNode()->gives(fn ($time) => abs($time[0] - time()) < 60), E::role()->onNode(),
     E::lastSave()->onNode()->gives(is_int(...)), E::save()->onNode()->directOnly(),
+    E::serverName()->onNode()->directOnly(), E::serverVersion()->onNode()->directOnly(),
+    E::client('tracking', false, ['optin' => false])->onNode(), E::client('list', ['id' => [0, 1]])->onNode(),
     E::swapDb(2, 3)->onNode(), E::config('GET', 'databases')->onNode(), E::config('SET', 'timeout', '0')->onNode(),
     E::client('list')->onNode()->gives(fn ($clients) => $clients[0]['db'] === 0), E::acl('whoami')->onNode(),
     E::client('info')->onNode()->gives(fn ($client) => is_int($client['id'])),

@@ -61,6 +61,13 @@ pub enum Shape {
     Places,
     ClientInfo,
     ClientList,
+    /// A stored value, and its length as it is stored.
+    StoredAndLength,
+    /// A position or a list of them, where nil counts as a nil array.
+    Position,
+    /// Parts of the reply to HELLO.
+    ServerName,
+    ServerVersion,
 }
 
 impl Shape {
@@ -69,7 +76,7 @@ impl Shape {
             Self::Bool => "bool",
             Self::Int | Self::Type => "int|false",
             Self::Ints => "list<int>|false",
-            Self::Text => "string|false",
+            Self::Text | Self::ServerName | Self::ServerVersion => "string|false",
             Self::Texts => "list<string>|false",
             Self::Any | Self::Stored => "mixed",
             Self::StoredList => "list<mixed>|false",
@@ -78,6 +85,8 @@ impl Shape {
             Self::Scores => "array<array-key, float>|false",
             Self::Entries => "array<string, array<array-key, mixed>>|false",
             Self::Streams => "array<array-key, array<string, array<array-key, mixed>>>|false",
+            Self::StoredAndLength => "array{mixed, array{length: int}}|false",
+            Self::Position => "list<int>|int|false",
             Self::ListPop => "array{string, list<mixed>}|false",
             Self::ScorePop => "array{string, array<array-key, float>}|false",
             _ => "array<array-key, mixed>|false",

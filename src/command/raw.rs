@@ -57,7 +57,7 @@ pub(super) fn check(encoder: &mut Encoder<'_>, verb: &[u8], subcommand: &Value<'
         b"RESET" | b"QUIT" => "use close()",
         b"MULTI" | b"EXEC" | b"DISCARD" | b"WATCH" | b"UNWATCH" => "use the methods watch(), multi() and exec()",
         b"SUBSCRIBE" | b"PSUBSCRIBE" | b"SSUBSCRIBE" | b"UNSUBSCRIBE" | b"PUNSUBSCRIBE" | b"SUNSUBSCRIBE" => {
-            "use the methods subscribe() and psubscribe()"
+            "use the methods subscribe(), psubscribe() and ssubscribe()"
         }
         b"READONLY" | b"READWRITE" | b"ASKING" => "use RedisShard::cluster(), which routes by itself",
         b"MONITOR" | b"SYNC" | b"PSYNC" | b"REPLCONF" => "use redis-cli",
@@ -80,8 +80,6 @@ fn refuse_client_method(name: &Value<'_>) -> Result<()> {
         b"connect" | b"open" => "pass the addresses to the constructor; connections open when they are needed",
         b"pconnect" | b"popen" => "pass the addresses and the persistent option to the constructor",
         b"getauth" | b"getpersistentid" | b"gettimeout" | b"getreadtimeout" => "keep what you gave the constructor",
-        b"gettransferredbytes" | b"cleartransferredbytes" => "RedisShard::poolStats() has the connection counters",
-        b"servername" | b"serverversion" => "use info('server')",
         b"gethost" | b"getport" | b"getdbnum" => "it is about one server, so call it on a Node: redis($key) or nodes()",
         b"redis" | b"nodes" | b"shardof" | b"reinit" | b"queue" | b"recovermoves" | b"rebalance" | b"poolstats" => {
             "call it on the RedisShard, not on a Node"
@@ -89,7 +87,6 @@ fn refuse_client_method(name: &Value<'_>) -> Result<()> {
         b"_hosts" | b"_instance" | b"_masters" => "use nodes()",
         b"_target" | b"_function" | b"_distributor" | b"_continuum" => "use shardOf()",
         b"_rehash" => "use rebalance()",
-        b"getwithmeta" => "use get()",
         b"sortasc" | b"sortascalpha" | b"sortdesc" | b"sortdescalpha" => "use sort()",
         b"getmultiple" => "use mget()",
         b"getkeys" => "use keys()",

@@ -141,7 +141,7 @@ const TABLE: &[(Spec, &str)] = &[
     (READ.on_every_shard(Merge::ByShard), "INFO"),
     (WRITE.on_every_shard(Merge::First), "FLUSHALL FLUSHDB FUNCTION"),
     (CONTROL.on_every_shard(Merge::First), "SCRIPT"),
-    (READ.on_one_server(), "COMMAND LASTSAVE LOLWUT PUBSUB ROLE SCAN TIME UNWATCH"),
+    (READ.on_one_server(), "COMMAND HELLO LASTSAVE LOLWUT PUBSUB ROLE SCAN TIME UNWATCH"),
     (WRITE.on_one_server(), "SWAPDB TRIMSLOTS"),
     (CONTROL.on_one_server(),
         "ACL BGREWRITEAOF BGSAVE CLIENT CLUSTER COMMANDLOG CONFIG DEBUG FAILOVER HOTKEYS LATENCY MODULE PFSELFTEST \

@@ -47,6 +47,8 @@ pub struct Source {
     pub bytes: Buffer,
     pub server: Arc<Server>,
     pub connection: Option<u64>,
+    /// How many bytes of commands it was given.
+    pub sent: usize,
     /// The place of the last write that it was given.
     pub(super) written_place: Option<Place>,
 }

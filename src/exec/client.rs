@@ -1,6 +1,6 @@
 //! A topology, with the options and connections to use it.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -17,13 +17,15 @@ pub struct Shared {
     pub owner: Owner,
     pub options: RefCell<Options>,
     pub last_error: RefCell<Option<String>>,
+    /// The bytes of commands, and of their replies.
+    pub transferred: Cell<[usize; 2]>,
     pub(super) writes: RefCell<WriteLog>,
 }
 
 impl Shared {
     pub fn new(options: Options) -> Rc<Self> {
-        let (owner, (last_error, writes)) = (Owner::new(options.persistent), Default::default());
-        Rc::new(Self { owner, options: RefCell::new(options), last_error, writes })
+        let (owner, (last_error, transferred, writes)) = (Owner::new(options.persistent), Default::default());
+        Rc::new(Self { owner, options: RefCell::new(options), last_error, transferred, writes })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Carries out a plan. Parts travel together, except those that must see the ones before them finished.
 
-use super::answers::{Answers, Outcome};
+use super::answers::{Answers, Outcome, Source};
 use super::moves::{self, End};
 use super::plan::{Plan, Step, StepKind};
 use super::rename::{self, RenameWay};
@@ -67,7 +67,11 @@ impl<'a> Run<'a> {
         if !parts.is_empty() {
             let known = self.answers.sources.len();
             sender.send(bytes, parts, self.answers);
-            self.client.shared.writes.borrow_mut().note(&self.answers.sources[known..]);
+            let (shared, sources) = (&self.client.shared, &self.answers.sources[known..]);
+            shared.writes.borrow_mut().note(sources);
+            let add =
+                |[sent, received]: [usize; 2], source: &Source| [sent + source.sent, received + source.bytes.len()];
+            shared.transferred.set(sources.iter().fold(shared.transferred.get(), add));
         }
     }
 

@@ -284,7 +284,13 @@ impl Rounds<'_> {
     fn store_sources(&mut self, batches: &mut [ServerBatch]) -> usize {
         for batch in batches.iter_mut() {
             let (bytes, server) = (mem::take(&mut batch.incoming), Arc::clone(&batch.server));
-            self.answers.sources.push(Source { bytes, server, connection: batch.connection, written_place: None });
+            self.answers.sources.push(Source {
+                bytes,
+                server,
+                connection: batch.connection,
+                sent: batch.sent,
+                written_place: None,
+            });
         }
         self.answers.sources.len() - batches.len()
     }

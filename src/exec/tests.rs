@@ -129,7 +129,13 @@ fn answers(replies: &[&str]) -> Answers {
             Some(line) => Outcome::Failed(Error::from_reply(source.to_string(), ErrorLine(line.as_bytes()))),
             None => Outcome::Reply(Span { source, start: 0 }),
         });
-        answers.sources.push(Source { bytes, server: Arc::new(server), connection: None, written_place: None });
+        answers.sources.push(Source {
+            bytes,
+            server: Arc::new(server),
+            connection: None,
+            sent: 0,
+            written_place: None,
+        });
     }
     answers
 }

@@ -135,7 +135,7 @@ impl Connection {
         }
         self.is_tainted |= batch.taints_connection;
         self.is_subscribed |= batch.listens;
-        batch.connection = Some(self.id);
+        (batch.connection, batch.sent) = (Some(self.id), batch.outgoing.len());
         self.db = batch.last_db.unwrap_or(self.db);
         let start = self.outbox.len();
         if start == 0 {

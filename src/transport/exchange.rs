@@ -300,6 +300,7 @@ impl Exchange<'_> {
         entry.connection.salvage(batch);
         if failure.cause.is_before_any_command() {
             dial::forget_addresses(&batch.server.host);
+            batch.sent = 0;
         } else if let Some(start) = entry.loaded_at {
             batch.sent = entry.connection.written().saturating_sub(start);
         }

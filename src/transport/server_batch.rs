@@ -65,7 +65,7 @@ pub struct ServerBatch {
     /// The id of the connection that took its commands.
     pub connection: Option<u64>,
     pub failure: Option<Failure>,
-    /// After a failure, how many of its bytes may have reached the server.
+    /// How many of its bytes may have reached the server.
     pub sent: usize,
     pub(super) is_finished: bool,
 }

@@ -204,6 +204,24 @@ class RedisShard
     }
 
     /**
+     * Counts the bytes of commands, and of their replies.
+     *
+     * @return array{int, int}
+     */
+    public function getTransferredBytes()
+    {
+    }
+
+    /**
+     * Starts those counts again.
+     *
+     * @return void
+     */
+    public function clearTransferredBytes()
+    {
+    }
+
+    /**
      * Always true: connections open when they are needed.
      *
      * @return bool
@@ -380,6 +398,27 @@ class RedisShard
     }
 
     /**
+     * Like subscribe(), for the channels of sPublish().
+     *
+     * @param array<string|int> $channels
+     * @param callable(static, string, string): mixed $cb
+     * @return bool
+     */
+    public function ssubscribe(array $channels, callable $cb)
+    {
+    }
+
+    /**
+     * Leaves some channels of ssubscribe(), or all.
+     *
+     * @param array<scalar> $channels
+     * @return array<array-key, bool>
+     */
+    public function sunsubscribe(array $channels = [])
+    {
+    }
+
+    /**
      * Leaves some channels, or all.
      *
      * @param array<scalar> $channels
@@ -414,6 +453,15 @@ class RedisShard
      * @return mixed
      */
     public function get(string|int $key)
+    {
+    }
+
+    /**
+     * Reads a string, and gives its stored length beside it.
+     *
+     * @return array{mixed, array{length: int}}|false|static
+     */
+    public function getWithMeta(string|int $key)
     {
     }
 
@@ -772,6 +820,24 @@ class RedisShard
      * @return bool|static
      */
     public function pexpireAt(string|int $key, int $timestamp, string|null $mode = null)
+    {
+    }
+
+    /**
+     * Sets one member's time to live, on KeyDB.
+     *
+     * @return int|false|static
+     */
+    public function expireMember(string|int $key, string $field, int $ttl, string|null $unit = null)
+    {
+    }
+
+    /**
+     * Sets one member's expiry as a Unix time, on KeyDB.
+     *
+     * @return int|false|static
+     */
+    public function expireMemberAt(string|int $key, string $field, int $timestamp)
     {
     }
 
@@ -2263,6 +2329,15 @@ class RedisShard
     }
 
     /**
+     * Publishes to the listeners of ssubscribe().
+     *
+     * @return int|false|static
+     */
+    public function sPublish(string|int $channel, string $message)
+    {
+    }
+
+    /**
      * Checks that every shard answers.
      *
      * @return string|bool|static
@@ -2313,6 +2388,24 @@ class RedisShard
      * @return array<array-key, mixed>|false|static
      */
     public function info(string ...$sections)
+    {
+    }
+
+    /**
+     * Gives one server's product, such as redis or valkey.
+     *
+     * @return string|false|static
+     */
+    public function serverName()
+    {
+    }
+
+    /**
+     * Gives one server's version.
+     *
+     * @return string|false|static
+     */
+    public function serverVersion()
     {
     }
 

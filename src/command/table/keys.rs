@@ -25,6 +25,8 @@ pub const COMMANDS: &[Command] = &[
     cmd("pexpire", TIMEOUT, Bool, "Sets a key's time to live in milliseconds."),
     cmd("expireAt", TIMESTAMP, Bool, "Sets a key's expiry as a Unix time."),
     cmd("pexpireAt", TIMESTAMP, Bool, "Sets a key's expiry as a Unix time in milliseconds."),
+    cmd("expireMember", &[KEY, text("field"), int("ttl"), maybe_text("unit")], Int, "Sets one member's time to live, on KeyDB."),
+    cmd("expireMemberAt", &[KEY, text("field"), int("timestamp")], Int, "Sets one member's expiry as a Unix time, on KeyDB."),
     cmd("persist", &[KEY], Bool, "Removes a key's expiry."),
     cmd("ttl", &[KEY], Int, "Gives a key's time to live in seconds."),
     cmd("pttl", &[KEY], Int, "Gives a key's time to live in milliseconds."),

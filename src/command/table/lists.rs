@@ -26,7 +26,7 @@ pub const COMMANDS: &[Command] = &[
     cmd("lInsert", &[KEY, text("pos"), stored("pivot"), VALUE], Int, "Inserts before or after an element."),
     cmd("lRem", &[KEY, VALUE, int("count").or("0")], Int, "Removes elements that equal a value.").with(|e, a| done(e.params(..1, a)?.int(a[2].int().unwrap_or(0)).text(&a[1])?)),
     cmd("lTrim", &[KEY, int("start"), int("end")], Bool, "Keeps only a range of elements."),
-    cmd("lPos", &[KEY, VALUE, options(POSITION_OPTIONS)], Any, "Finds the positions of a value.").returns("list<int>|int|false"),
+    cmd("lPos", &[KEY, VALUE, options(POSITION_OPTIONS)], Position, "Finds the positions of a value."),
     cmd("lMove", &[key("src"), key("dst"), text("wherefrom"), text("whereto")], Stored, "Moves an element between lists of one shard."),
     cmd("rPopLPush", &[key("srckey"), key("dstkey")], Stored, "Moves the last element to the head of another list."),
     cmd("lmPop", MULTI_POP, ListPop, "Takes elements from the first list that has any."),

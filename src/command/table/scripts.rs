@@ -20,6 +20,7 @@ pub const COMMANDS: &[Command] = &[
     cmd("script", &[text("command"), words("args")], Any, "Loads, checks or flushes scripts on every shard.").with(manage_scripts),
     cmd("function", &[text("operation"), words("args")], Any, "Loads, lists or deletes functions on every shard.").with(manage_functions),
     cmd("publish", &[key("channel"), text("message")], Int, "Publishes on the channel's shard and counts the receivers."),
+    cmd("sPublish", &[key("channel"), text("message")], Int, "Publishes to the listeners of ssubscribe()."),
 ];
 
 fn eval(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
@@ -43,8 +44,9 @@ fn manage_scripts(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<
 }
 
 fn manage_functions(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
-    if arguments[0].is_word("LIST") || arguments[0].is_word("STATS") {
-        encoder.shape(Records);
-    }
-    done(encoder.params(.., arguments)?)
+    done(
+        encoder
+            .shape(arguments[0].choice(&[("LIST", Records), ("STATS", Records)]).unwrap_or(Any))
+            .params(.., arguments)?,
+    )
 }

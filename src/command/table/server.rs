@@ -6,6 +6,14 @@ use crate::config::Credentials;
 
 const SYNC: &[Param] = &[boolean("sync").typed("bool|null").or("null")];
 const PRIMARY: &[Param] = &[maybe_text("host"), int("port").or("6379")];
+const TRACKING_OPTIONS: &[Opt] = &[
+    Opt::text("REDIRECT"),
+    Opt::repeated("PREFIX"),
+    Opt::flag("BCAST"),
+    Opt::flag("OPTIN"),
+    Opt::flag("OPTOUT"),
+    Opt::flag("NOLOOP"),
+];
 const MIGRATE: &[Param] = &[
     text("host"),
     int("port"),
@@ -25,6 +33,8 @@ pub const COMMANDS: &[Command] = &[
     cmd("flushDB", SYNC, Bool, "Deletes all keys of every shard.").with(flush),
     cmd("flushAll", SYNC, Bool, "Deletes all keys in all dbs of every shard's server.").with(flush),
     cmd("info", &[text("sections").variadic()], Info, "Gives a node's statistics; on RedisShard, each shard's by address."),
+    cmd("serverName", &[], ServerName, "Gives one server's product, such as redis or valkey.").sent_as("HELLO"),
+    cmd("serverVersion", &[], ServerVersion, "Gives one server's version.").sent_as("HELLO"),
     cmd("time", &[], Texts, "Gives one server's clock."),
     cmd("role", &[], Any, "Gives one server's replication role."),
     cmd("lastSave", &[], Int, "Gives the time of one server's last save."),
@@ -67,8 +77,17 @@ fn client(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
     encoder.text(subcommand)?;
     for item in arguments[1].items() {
         match item {
+            Value::Bool(on) if subcommand.is_word("CACHING") => encoder.word(if *on { "YES" } else { "NO" }),
             Value::Bool(on) => encoder.word(if *on { "ON" } else { "OFF" }),
-            Value::Array(_) => encoder.field_map(item)?,
+            Value::Array(_) if subcommand.is_word("TRACKING") => {
+                encoder.options(TRACKING_OPTIONS, item).map(|()| &mut *encoder)?
+            }
+            Value::Array(filters) => {
+                filters.iter().try_fold(&mut *encoder, |encoder, (name, values)| match values {
+                    Value::Array(_) => encoder.text(name)?.texts(values),
+                    _ => encoder.text(name)?.text(values),
+                })?
+            }
             _ => encoder.text(item)?,
         };
     }

@@ -28,7 +28,7 @@ pub const COMMANDS: &[Command] = &[
     cmd("xPending", &[KEY, GROUP, maybe_text("start"), maybe_text("end"), int("count").or("-1"), maybe_text("consumer")], Any, "Describes unacknowledged entries."),
     cmd("xClaim", &[KEY, GROUP, CONSUMER, int("min_idle"), texts("ids"), options(CLAIM_OPTIONS).or("[]")], Entries, "Takes over pending entries.").returns("array<array-key, mixed>|false"),
     cmd("xAutoClaim", &[KEY, GROUP, CONSUMER, int("min_idle"), text("start"), COUNT, flag("justid", "JUSTID")], AutoClaim, "Takes over entries that have been pending too long."),
-    cmd("xGroup", &[text("operation"), maybe_key("key"), maybe_text("group"), maybe_text("id_or_consumer"), flag("mkstream", "MKSTREAM"), int("entries_read").or("-2").after("ENTRIESREAD")], Any, "Manages consumer groups."),
+    cmd("xGroup", &[text("operation"), maybe_key("key"), maybe_text("group"), maybe_text("id_or_consumer"), flag("mkstream", "MKSTREAM"), int("entries_read").or("-2").after("ENTRIESREAD")], Any, "Manages consumer groups.").with(group),
     cmd("xInfo", &[text("operation"), maybe_key("arg1"), maybe_text("arg2"), COUNT], StreamInfo, "Describes a stream, its groups or their consumers."),
 ];
 
@@ -42,7 +42,17 @@ fn add(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
 
 fn trim(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
     encoder.params(..1, arguments)?.word(if arguments[3].truthy() { "MINID" } else { "MAXLEN" });
-    done(encoder.params(2..3, arguments)?.text(&arguments[1])?.params(4.., arguments)?)
+    encoder.params(2..3, arguments)?.text(&arguments[1])?;
+    // The server takes a limit only for approximate trimming.
+    if arguments[2].truthy() { done(encoder.params(4.., arguments)?) } else { Ok(()) }
+}
+
+/// Each operation gets only the arguments that it takes.
+fn group(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    let [creates, sets_id] = ["CREATE", "SETID"].map(|word| arguments[0].is_word(word));
+    encoder
+        .params(..arguments[0].choice(&[("HELP", 1), ("DESTROY", 3)]).unwrap_or(4 + usize::from(creates)), arguments)?;
+    if creates || sets_id { done(encoder.params(5.., arguments)?) } else { Ok(()) }
 }
 
 fn read(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {

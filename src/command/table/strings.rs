@@ -23,6 +23,7 @@ const END: Param = int("end").or("-1");
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     cmd("get", &[KEY], Stored, "Reads a string, or gives false."),
+    cmd("getWithMeta", &[KEY], StoredAndLength, "Reads a string, and gives its stored length beside it.").sent_as("GET"),
     cmd("set", &[KEY, VALUE, options(SET_OPTIONS).typed("mixed")], Bool, "Writes a string; options are seconds to live or an array.").with_notice().with_options(set).returns("mixed"),
     cmd("setex", &[KEY, int("expire"), VALUE], Bool, "Writes a string that lives for some seconds.").with_notice(),
     cmd("psetex", &[KEY, int("expire"), VALUE], Bool, "Writes a string that lives for some milliseconds."),

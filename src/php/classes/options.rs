@@ -72,6 +72,8 @@ pub const METHODS: &[Method] = &[
     Method::new("getOption", OPTION.split_at(1).0, "mixed", "Reads an OPT_* option.", get_option),
     Method::new("getLastError", &[], "string|null", "Gives the last error reply.", last_error),
     Method::new("clearLastError", &[], "bool", "Forgets the last error reply.", clear_last_error),
+    Method::new("getTransferredBytes", &[], "array{int, int}", "Counts the bytes of commands, and of their replies.", transferred),
+    Method::new("clearTransferredBytes", &[], "void", "Starts those counts again.", clear_transferred),
     Method::new("isConnected", &[], "bool", "Always true: connections open when they are needed.", |call| call.state::<ClientObject>().map(|_| engine::boolean(true))),
     Method::new("close", &[], "bool", "Closes this object's connections; the next command reconnects.", close),
     Method::new("_prefix", KEY, "string", "Puts the prefix before a key.", prefix),
@@ -151,6 +153,15 @@ fn last_error(call: &Call<'_>) -> Result<Zval> {
 fn clear_last_error(call: &Call<'_>) -> Result<Zval> {
     call.state::<ClientObject>()?.handle.client.shared.last_error.take();
     Ok(engine::boolean(true))
+}
+
+fn transferred(call: &Call<'_>) -> Result<Zval> {
+    to_zval(&Value::list(call.state::<ClientObject>()?.handle.client.shared.transferred.get().map(Value::from)))
+}
+
+fn clear_transferred(call: &Call<'_>) -> Result<Zval> {
+    call.state::<ClientObject>()?.handle.client.shared.transferred.take();
+    Ok(engine::null())
 }
 
 fn close(call: &Call<'_>) -> Result<Zval> {

@@ -63,6 +63,14 @@ impl Decoder {
             (Shape::ListPop | Shape::ScorePop, Item::NilArray) if !self.unpacker.format.nil_array_as_null => {
                 engine::boolean(false)
             }
+            (Shape::Position, Item::Nil) if self.unpacker.format.nil_array_as_null => engine::null(),
+            (Shape::StoredAndLength, _) => {
+                let mut details = Map::with_capacity(1);
+                details.insert(b"length", engine::int(reply.bytes().map_or(-1, |bytes| bytes.len() as i64)));
+                engine::list_of([self.tree(&mut reply.reader(), Leaf::Stored)?, details.finish()])
+            }
+            (Shape::ServerName, _) => self.text_tree(reply.field("server"))?,
+            (Shape::ServerVersion, _) => self.text_tree(reply.field("version"))?,
             (Shape::Text, Item::Status(bytes)) => engine::string(bytes),
             (Shape::Type, Item::Status(name)) => {
                 engine::int(TYPES.iter().position(|known| *known == name).unwrap_or(0) as i64)
@@ -182,7 +190,14 @@ impl Decoder {
         if holds_arrays(reply) {
             return engine::list(reply.elements(), |record| self.records(record));
         }
-        map(alternating(reply), |value| if holds_arrays(value) { self.records(value) } else { self.text_tree(value) })
+        // Only the statistics of FUNCTION have a record directly under a name.
+        let is_nested = |name: &[u8]| matches!(name, b"running_script" | b"engines" | b"LUA");
+        map(
+            alternating(reply).map(|(name, value)| (name, (is_nested(name) && !value.is_nil(), value))),
+            |(is_record, value)| {
+                if is_record || holds_arrays(value) { self.records(value) } else { self.text_tree(value) }
+            },
+        )
     }
 
     /// Entries by id, or bare ids where JUSTID asked for them.
