@@ -61,12 +61,20 @@ pub struct Spec {
     pub access: Access,
     pub routing: Routing,
     pub timeout: Option<Timeout>,
+    /// Though it is a read, a replica would not answer alike: it lacks the cursor, the script or the effect.
+    pub needs_primary: bool,
     /// The most arguments that twemproxy takes for it. It hangs up on more, or on a command that it does not know.
     pub twemproxy_arguments: Option<usize>,
 }
 
-const WRITE: Spec =
-    Spec { keys: Keys::First, access: Access::Write, routing: Routing::Keys, timeout: None, twemproxy_arguments: None };
+const WRITE: Spec = Spec {
+    keys: Keys::First,
+    access: Access::Write,
+    routing: Routing::Keys,
+    timeout: None,
+    needs_primary: false,
+    twemproxy_arguments: None,
+};
 const READ: Spec = Spec { access: Access::Read, ..WRITE };
 const CONTROL: Spec = Spec { access: Access::Control, ..WRITE };
 
@@ -77,9 +85,10 @@ pub const UNLISTED: &Spec = &WRITE;
 const TABLE: &[(Spec, &str)] = &[
     (READ.in_twemproxy(),
         "BITCOUNT BITPOS DUMP GEODIST GEOHASH GEOPOS GEOSEARCH GET GETBIT GETRANGE HEXISTS HGET HGETALL HKEYS HLEN \
-         HMGET HRANDFIELD HSCAN HSTRLEN HVALS LINDEX LLEN LPOS LRANGE PTTL SCARD SISMEMBER SMEMBERS SMISMEMBER \
-         SRANDMEMBER SSCAN STRLEN TTL TYPE ZCARD ZCOUNT ZLEXCOUNT ZMSCORE ZRANDMEMBER ZRANGE ZRANGEBYLEX \
-         ZRANGEBYSCORE ZREVRANGE ZREVRANGEBYLEX ZREVRANGEBYSCORE ZSCAN ZSCORE"),
+         HMGET HRANDFIELD HSTRLEN HVALS LINDEX LLEN LPOS LRANGE PTTL SCARD SISMEMBER SMEMBERS SMISMEMBER \
+         SRANDMEMBER STRLEN TTL TYPE ZCARD ZCOUNT ZLEXCOUNT ZMSCORE ZRANDMEMBER ZRANGE ZRANGEBYLEX \
+         ZRANGEBYSCORE ZREVRANGE ZREVRANGEBYLEX ZREVRANGEBYSCORE ZSCORE"),
+    (READ.on_primary().in_twemproxy(), "HSCAN SSCAN ZSCAN"),
     (WRITE.in_twemproxy(),
         "APPEND BITFIELD DECR DECRBY GEOADD GETDEL GETEX GETSET HDEL HINCRBY HINCRBYFLOAT HMSET HSET HSETNX INCR \
          INCRBY INCRBYFLOAT LINSERT LPOP LPUSH LPUSHX LREM LSET LTRIM PERSIST PFADD PSETEX RESTORE RPOP RPUSH \
@@ -92,14 +101,15 @@ const TABLE: &[(Spec, &str)] = &[
          XRANGE XREVRANGE"),
 
     (READ.keys(Keys::All).split(Merge::InKeyOrder).in_twemproxy(), "MGET"),
-    (READ.keys(Keys::All).split(Merge::Sum).in_twemproxy(), "EXISTS TOUCH"),
+    (READ.keys(Keys::All).split(Merge::Sum).in_twemproxy(), "EXISTS"),
+    (READ.keys(Keys::All).split(Merge::Sum).on_primary().in_twemproxy(), "TOUCH"),
     (WRITE.keys(Keys::All).split(Merge::Sum).in_twemproxy(), "DEL UNLINK"),
     (WRITE.keys(Keys::Pairs).split(Merge::First).in_twemproxy(), "MSET"),
     (WRITE.keys(Keys::Pairs), "MSETNX"),
     (WRITE.keys(Keys::CountedPairs), "MSETEX"),
     (READ.keys(Keys::All).in_twemproxy(), "PFCOUNT SDIFF SINTER SUNION"),
     (WRITE.keys(Keys::All).in_twemproxy(), "PFMERGE SDIFFSTORE SINTERSTORE SUNIONSTORE"),
-    (READ.keys(Keys::All), "WATCH"),
+    (READ.keys(Keys::All).on_primary(), "WATCH"),
     (WRITE.keys(Keys::AllButFirst), "BITOP"),
 
     (READ.keys(Keys::FirstTwo), "LCS"),
@@ -114,7 +124,8 @@ const TABLE: &[(Spec, &str)] = &[
     (WRITE.keys(Keys::FirstAndCounted).in_twemproxy(), "ZDIFFSTORE ZINTERSTORE ZUNIONSTORE"),
     (WRITE.keys(Keys::CountedAt(1)).in_twemproxy(), "EVAL EVALSHA"),
     (WRITE.keys(Keys::CountedAt(1)), "FCALL"),
-    (READ.keys(Keys::CountedAt(1)), "EVAL_RO EVALSHA_RO FCALL_RO"),
+    (READ.keys(Keys::CountedAt(1)), "EVAL_RO FCALL_RO"),
+    (READ.keys(Keys::CountedAt(1)).on_primary(), "EVALSHA_RO"),
 
     (READ.keys(Keys::Second), "OBJECT XINFO"),
     (WRITE.keys(Keys::Second), "PFDEBUG XGROUP"),
@@ -194,6 +205,10 @@ impl Spec {
 
     const fn on_one_server(self) -> Self {
         self.keys(Keys::None).routed(Routing::OneServer)
+    }
+
+    const fn on_primary(self) -> Self {
+        Self { needs_primary: true, ..self }
     }
 
     const fn blocking(self, timeout: Timeout) -> Self {

@@ -55,6 +55,16 @@ pub enum RenameMode {
     Script,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReadFrom {
+    Primary,
+    /// Otherwise a replica. This is `RedisCluster::FAILOVER_ERROR`.
+    PrimaryIfUp,
+    /// The primary if none is up.
+    Replica,
+    Any,
+}
+
 pub struct Options {
     pub connect_timeout: Duration,
     pub read_timeout: Duration,
@@ -70,6 +80,7 @@ pub struct Options {
     pub rename: RenameMode,
     pub max_move_bytes: usize,
     pub proxy: bool,
+    pub read_from: ReadFrom,
     pub scan_retries: bool,
     pub scan_prefixes: bool,
 }
@@ -91,6 +102,7 @@ impl Options {
         let previous = given.get("previous", Ok)?.map(|list| parse_addresses(list, &defaults, "previous shard"));
         let errors = [("notice", Notice), ("silent", Silent), ("throw", Throw)];
         let renames = [("auto", Auto), ("native", Native), ("script", Script)];
+        let readers = [("primary", ReadFrom::Primary), ("replica", ReadFrom::Replica), ("any", ReadFrom::Any)];
         Ok(Self {
             connect_timeout: given.get("connect_timeout", Value::positive_seconds)?.unwrap_or(seconds(1)),
             read_timeout: given.get("read_timeout", Value::positive_seconds)?.unwrap_or(seconds(5)),
@@ -107,6 +119,7 @@ impl Options {
             max_move_bytes: given.get("max_move_bytes", |value| value.int_between(1, i64::MAX))?.unwrap_or(64 << 20)
                 as usize,
             proxy: given.get("proxy", Value::switch)?.unwrap_or(false),
+            read_from: given.get("read_from", |value| value.choice(&readers))?.unwrap_or(ReadFrom::Primary),
             scan_retries: false,
             scan_prefixes: false,
         })

@@ -63,8 +63,25 @@ impl Credentials {
     }
 }
 
+/// What each new connection checks the server to be, since those who named it may be out of date.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Unchecked,
+    Primary,
+    /// One that is in step with its primary. Any other may still be empty.
+    Replica,
+    /// It also has to be told to serve reads.
+    ClusterReplica,
+}
+
+impl Role {
+    pub fn is_replica(self) -> bool {
+        matches!(self, Self::Replica | Self::ClusterReplica)
+    }
+}
+
 /// A socket may be shared by exactly those who have an equal `Server`.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Server {
     /// A hash of the host. First, so that most comparisons end here.
     pub fingerprint: u64,
@@ -73,13 +90,16 @@ pub struct Server {
     pub tls: Option<Arc<TlsOptions>>,
     /// The host name that a Cluster announces for it, which its certificate may be for.
     pub announced_name: Option<String>,
-    /// A Sentinel named it, so each new connection checks that it still is the primary.
-    pub must_be_primary: bool,
+    pub role: Role,
 }
 
 impl Server {
     pub fn new(host: Host, credentials: Option<Credentials>, tls: Option<Arc<TlsOptions>>) -> Self {
         let fingerprint = BuildHasherDefault::<DefaultHasher>::default().hash_one(&host);
-        Self { fingerprint, host, credentials, tls, announced_name: None, must_be_primary: false }
+        Self { fingerprint, host, credentials, tls, announced_name: None, role: Role::Unchecked }
+    }
+
+    pub fn in_role(self, role: Role) -> Self {
+        Self { role, ..self }
     }
 }

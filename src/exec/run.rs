@@ -5,10 +5,11 @@ use super::moves::{self, End};
 use super::plan::{Plan, Step, StepKind};
 use super::rename::{self, RenameWay};
 use super::sender::{Part, Sender};
-use super::{Client, SendOptions};
-use crate::command::{Access, Batch, Move, Request, Words};
+use super::{Client, SendOptions, Watches};
+use crate::command::{Access, Batch, Move, Request, Routing, Words};
+use crate::config::ReadFrom;
 use crate::resp::{ErrorCode, encode};
-use crate::routing::Place;
+use crate::routing::{Place, ReadRouter};
 use crate::system::signals::HeldSignals;
 use crate::transport::Claim;
 
@@ -60,7 +61,25 @@ impl<'a> Run<'a> {
     }
 
     fn send(&mut self, claim: Claim, parts: &mut [Part]) {
-        self.send_bytes(Sender { claim, ..self.sender() }, &self.batch.bytes, parts);
+        let (sender, read_from) = (Sender { claim, ..self.sender() }, self.client.options().read_from);
+        if read_from != ReadFrom::Primary && self.may_use_replicas() {
+            let router = &ReadRouter { topology: &self.client.topology, read_from };
+            return self.send_bytes(Sender { router, ..sender }, &self.batch.bytes, parts);
+        }
+        self.send_bytes(sender, &self.batch.bytes, parts);
+    }
+
+    /// A replica lags. So it gets no read that must see a write of the same batch, a watched key, or a key that
+    /// resharding has just moved. The extension's own commands have their places already, and never go there.
+    fn may_use_replicas(&self) -> bool {
+        let is_plain_read = |request: &Request| {
+            let is_by_keys = matches!(request.routing, Routing::Keys | Routing::Split(_) | Routing::Nowhere);
+            request.access == Access::Read && is_by_keys && !request.spec.needs_primary
+        };
+        self.batch.requests.iter().all(is_plain_read)
+            && self.batch.transactions.is_empty()
+            && self.options.watches.is_none_or(Watches::is_empty)
+            && self.client.options().previous.is_empty()
     }
 
     pub(super) fn send_bytes(&mut self, sender: Sender<'_>, bytes: &[u8], parts: &mut [Part]) {

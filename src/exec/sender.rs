@@ -387,8 +387,8 @@ impl Rounds<'_> {
         for &index in indexes {
             let part = &self.parts[index];
             let error = errors.entry((part.place, is_in_doubt(part))).or_insert_with(|| {
-                let was_asked = self.asked.get(&index) == Some(&batch.server);
-                let name = if was_asked { batch.server.host.to_string() } else { router.name(part.place) };
+                let is_stand_in = self.asked.get(&index) == Some(&batch.server) || batch.server.role.is_replica();
+                let name = if is_stand_in { batch.server.host.to_string() } else { router.name(part.place) };
                 let error = if is_in_doubt(part) { failure.error_after_write(&name) } else { failure.error(&name) };
                 if matches!(error.kind(), ErrorKind::Connection | ErrorKind::OutcomeUnknown) {
                     router.doubt(part.place, &batch.server);

@@ -3,6 +3,7 @@
 mod cluster;
 mod discovery;
 pub mod placement;
+mod replicas;
 mod sentinel;
 mod shards;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use replicas::ReadRouter;
 pub use shards::Shards;
 
 use crate::config::Server;

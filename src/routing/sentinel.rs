@@ -1,4 +1,4 @@
-//! Finds a primary through its Sentinels.
+//! Finds a primary, or its replicas, through its Sentinels.
 //!
 //! An old primary that comes back calls itself a primary for some seconds, and takes writes that are then lost. So
 //! every new connection follows a fresh answer. An open connection stays good until the Sentinels close it.
@@ -6,10 +6,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::replicas::LIST_LIFETIME;
 use super::{Lookup, Route, discovery};
-use crate::config::{Host, Sentinel, Server};
+use crate::config::{Host, Role, Sentinel, Server};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memo::Memo;
+use crate::resp::Reply;
 use crate::transport::{Owner, ServerBatch};
 
 /// How long the other Sentinels are waited for once one has answered. Just after a failover only one knows of it,
@@ -28,6 +30,8 @@ struct Known {
 }
 
 static GROUPS: Memo<Arc<Sentinel>, Known> = Memo::empty();
+/// With the time when the Sentinels were asked.
+static REPLICAS: Memo<Arc<Sentinel>, (Instant, Vec<Arc<Server>>)> = Memo::empty();
 static SILENT_SINCE: Memo<Host, Instant> = Memo::empty();
 
 pub fn route(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Result<Route> {
@@ -38,14 +42,34 @@ pub fn route(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Result<Route> {
     if let Some(primary) = known.primary.clone().filter(|primary| lookup.owner.has_connection_to(primary)) {
         return Ok(Route { may_connect: false, ..Route::direct(primary, lookup) });
     }
-    let answer = ask(group, lookup).map(|host| {
-        let mut primary = Server::new(host, group.credentials.clone(), group.tls.clone());
-        primary.must_be_primary = true;
-        Arc::new(primary)
-    });
+    let answer = ask(group, lookup).map(|host| member(group, host, Role::Primary));
     let primary = answer.clone().ok().or(known.primary);
     GROUPS.set(Arc::clone(group), Known { primary, lookup: Some((lookup.deadline, answer.clone())) });
     Ok(Route::direct(answer?, lookup))
+}
+
+fn member(group: &Sentinel, host: Host, role: Role) -> Arc<Server> {
+    Arc::new(Server::new(host, group.credentials.clone(), group.tls.clone()).in_role(role))
+}
+
+/// Those that the first Sentinel to answer takes for healthy; none if no Sentinel answers.
+pub fn replicas(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Vec<Arc<Server>> {
+    if let Some((_, known)) = REPLICAS.get(group).filter(|(asked_at, _)| asked_at.elapsed() < LIST_LIFETIME) {
+        return known;
+    }
+    let has_list = |batch: &&ServerBatch| batch.reply(0).is_some_and(|list| list.error().is_none());
+    let linger = |batches: &[ServerBatch]| batches.iter().find(has_list).map(|_| Duration::ZERO);
+    let (question, owner) = ([b"SENTINEL", b"REPLICAS", group.service.as_bytes()], Owner::new(Some(false)));
+    let batches = discovery::ask(&group.sentinels, &[&question], Lookup { owner: &owner, ..lookup }, &linger);
+    let healthy = |replica: Reply<'_>| {
+        let host = Host::Tcp(replica.field("ip").text()?.to_owned(), replica.field("port").int()?.try_into().ok()?);
+        let is_down = replica.field("flags").text()?.contains("_down");
+        (!is_down).then(|| member(group, host, Role::Replica))
+    };
+    let list = batches.iter().find(has_list).and_then(|batch| batch.reply(0)).unwrap_or_default();
+    let found: Vec<_> = list.elements().filter_map(healthy).collect();
+    REPLICAS.set(Arc::clone(group), (Instant::now(), found.clone()));
+    found
 }
 
 pub fn doubt(group: &Arc<Sentinel>) {

@@ -84,6 +84,17 @@ impl Shards {
             || (self.address(one).db == self.address(other).db && self.address(one).is_same_server(self.address(other)))
     }
 
+    pub(super) fn replicas(&self, place: Place, lookup: Lookup<'_>) -> Vec<Route> {
+        let (address, lookup) = (self.address(place), self.lookup_for(place, lookup));
+        let Source::Sentinel(group) = &address.source else { return Vec::new() };
+        let route = |server| Route { db: address.db, ..Route::direct(server, lookup) };
+        sentinel::replicas(group, lookup).into_iter().map(route).collect()
+    }
+
+    fn lookup_for<'a>(&self, place: Place, lookup: Lookup<'a>) -> Lookup<'a> {
+        Lookup { connect_timeout: self.address(place).connect_timeout.unwrap_or(lookup.connect_timeout), ..lookup }
+    }
+
     /// The first place of each database, the previous shards included.
     pub fn distinct_places(&self) -> &[Place] {
         self.distinct_places.get_or_init(|| {
@@ -111,8 +122,7 @@ fn change_id(current: &[Address], options: &Options) -> u32 {
 
 impl Router for Shards {
     fn route(&self, place: Place, lookup: Lookup<'_>) -> Result<Route> {
-        let address = self.address(place);
-        let lookup = Lookup { connect_timeout: address.connect_timeout.unwrap_or(lookup.connect_timeout), ..lookup };
+        let (address, lookup) = (self.address(place), self.lookup_for(place, lookup));
         let route = match &address.source {
             Source::Fixed(server) => Route::direct(Arc::clone(server), lookup),
             Source::Sentinel(group) => sentinel::route(group, lookup)?,
@@ -127,8 +137,8 @@ impl Router for Shards {
         }
     }
 
-    fn doubt(&self, place: Place, _: &Arc<Server>) {
-        if let Source::Sentinel(group) = &self.address(place).source {
+    fn doubt(&self, place: Place, server: &Arc<Server>) {
+        if let (Source::Sentinel(group), false) = (&self.address(place).source, server.role.is_replica()) {
             sentinel::doubt(group);
         }
     }

@@ -17,7 +17,7 @@ use super::setup::{Setup, explain};
 use super::stream::{Patience, Stream};
 use super::{dial, tls};
 use crate::buffer::Buffer;
-use crate::config::Server;
+use crate::config::{Role, Server};
 use crate::resp::{ErrorCode, Reply, ScanError, Scanner, encode};
 use crate::runtime;
 use crate::system::next_id;
@@ -92,8 +92,11 @@ impl Connection {
                 None => connection.setup(Setup::Login, &[b"AUTH", &login.password]),
             }
         }
-        if server.must_be_primary {
+        if server.role != Role::Unchecked {
             connection.setup(Setup::Role, &[b"ROLE"]);
+        }
+        if server.role == Role::ClusterReplica {
+            connection.setup(Setup::ReadOnly, &[b"READONLY"]);
         }
         Ok(connection)
     }

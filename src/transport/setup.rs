@@ -10,6 +10,8 @@ pub enum Setup {
     Role,
     /// Tells the role to a user who may not run ROLE.
     Hello,
+    /// Has a Cluster's replica serve reads.
+    ReadOnly,
     Select(u32),
     Multi,
 }
@@ -20,8 +22,15 @@ impl Setup {
     pub fn check(self, reply: Reply<'_>, server: &Server) -> Result<Option<Setup>, Failure> {
         let code = reply.error().map(ErrorLine::code);
         let (cause, what) = match (self, code) {
-            (Self::Login | Self::Select(_), _) if reply.is("OK") => return Ok(None),
+            (Self::Login | Self::ReadOnly | Self::Select(_), _) if reply.is("OK") => return Ok(None),
             (Self::Multi, None) => return Ok(None),
+            (Self::Role, None) if server.role.is_replica() && reply.fields::<4>()[3].is("connected") => {
+                return Ok(None);
+            }
+            (Self::Hello, None) if server.role.is_replica() && reply.field("role").is("replica") => return Ok(None),
+            (Self::Role | Self::Hello, None) if server.role.is_replica() => {
+                return Err(Failure::unreached("the server is not a replica that is in step"));
+            }
             (Self::Role, None) if reply.fields::<1>()[0].is("master") => return Ok(None),
             (Self::Hello, None) if reply.field("role").is("master") => return Ok(None),
             (Self::Role | Self::Hello, None) => return Err(Failure::unreached("the server is not a primary")),
@@ -31,6 +40,7 @@ impl Setup {
             (Self::Hello, _) => return Ok(None),
             (Self::Multi, _) => (Cause::MultiRefused, "cannot start a transaction".to_owned()),
             (Self::Role, _) => (Cause::Unreached, "cannot check the server's role".to_owned()),
+            (Self::ReadOnly, _) => (Cause::Unreached, "cannot read from the replica".to_owned()),
             (_, code) if code.is_none_or(ErrorCode::is_passing) => (Cause::Unreached, "cannot connect".to_owned()),
             (Self::Login, _) => (Cause::LoginRefused, "login failed".to_owned()),
             (Self::Select(db), _) => (Cause::Misconfigured, format!("cannot select db {db}")),

@@ -59,7 +59,7 @@ class RedisShard
      *     serializer?: string|int, compression?: string|int, compression_level?: int|string,
      *     pack_ignore_numbers?: bool|string, allowed_classes?: bool|list<string>,
      *     errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script', max_move_bytes?: int|string,
-     *     proxy?: bool|string} $options
+     *     proxy?: bool|string, read_from?: 'primary'|'replica'|'any'} $options
      */
     public function __construct(array $shards, array $options = [])
     {
@@ -76,7 +76,7 @@ class RedisShard
      *     serializer?: string|int, compression?: string|int, compression_level?: int|string,
      *     pack_ignore_numbers?: bool|string, allowed_classes?: bool|list<string>,
      *     errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script', max_move_bytes?: int|string,
-     *     proxy?: bool|string} $options
+     *     proxy?: bool|string, read_from?: 'primary'|'replica'|'any'} $options
      * @return static
      */
     public static function cluster(array $seeds, array $options = [])

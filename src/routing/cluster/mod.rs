@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use slot_map::SlotMap;
 
+use super::replicas::LIST_LIFETIME;
 use super::{Failover, Lookup, Place, Redirect, Route, Router, discovery};
 use crate::config::{Address, Layout, Options, Server, Source};
 use crate::error::{Error, ErrorKind, Result};
@@ -109,6 +110,14 @@ impl Cluster {
         servers.into_iter().map(|server| known.place_of_node(server)).collect()
     }
 
+    /// Where the map cannot be read afresh, the replicas that it last named are the best guess.
+    pub(super) fn replicas(&self, slot: Place, lookup: Lookup<'_>) -> Vec<Route> {
+        if self.known.lock().read_at.is_none_or(|at| at.elapsed() > LIST_LIFETIME) {
+            let _ = self.read_map(lookup);
+        }
+        self.known.lock().map.readers(slot).map(|server| Route::direct(Arc::clone(server), lookup)).collect()
+    }
+
     /// Asks a few nodes at a time, the doubted one last, and takes the first answer.
     fn read_map(&self, lookup: Lookup<'_>) -> Result<()> {
         let known = self.known.lock();
@@ -118,7 +127,7 @@ impl Cluster {
         let mut listed = HashSet::new();
         let candidates = known.map.primaries.iter().chain(&self.seeds).chain(&known.map.replicas);
         let mut nodes: Vec<_> = candidates.filter(|server| listed.insert(&server.host)).cloned().collect();
-        nodes.sort_by_key(|server| known.doubted.as_ref() == Some(server));
+        nodes.sort_by_key(|server| known.doubted.as_ref().is_some_and(|doubted| doubted.host == server.host));
         let at_once = if known.map.primaries.is_empty() { SEEDS_AT_ONCE } else { NODES_AT_ONCE };
         drop(known);
 

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::config::{Host, Server};
+use crate::config::{Host, Role, Server};
 use crate::resp::Reply;
 use crate::routing::Place;
 use crate::routing::placement::slot::SLOTS;
@@ -15,6 +15,8 @@ const UNKNOWN_ENDPOINT: &str = "?";
 pub struct SlotMap {
     pub primaries: Vec<Arc<Server>>,
     pub replicas: Vec<Arc<Server>>,
+    /// Each replica as it is read from, after its primary.
+    readers: Vec<(Arc<Server>, Arc<Server>)>,
     /// For each slot, an index into `primaries`, or past its end.
     owners: Vec<u16>,
     /// Some slots have a primary that cannot be reached.
@@ -32,12 +34,15 @@ impl SlotMap {
                 let (port, name) = (port.int()?.try_into().ok()?, details.field("hostname").text());
                 node_named_by(sender, endpoint.text().unwrap_or_default(), port, name)
             });
-            match nodes.next()? {
-                Some(primary) => map.assign(first?..=last?, primary),
+            let primary = nodes.next()?;
+            match &primary {
+                Some(primary) => map.assign(first?..=last?, Arc::clone(primary)),
                 None => map.has_unknown_endpoint = true,
             }
             for replica in nodes.flatten() {
                 if !map.replicas.contains(&replica) {
+                    let reader = Arc::new(Server::clone(&replica).in_role(Role::ClusterReplica));
+                    map.readers.extend(primary.clone().map(|primary| (primary, reader)));
                     map.replicas.push(replica);
                 }
             }
@@ -47,6 +52,11 @@ impl SlotMap {
 
     pub fn primary(&self, slot: Place) -> Option<&Arc<Server>> {
         self.primaries.get(usize::from(*self.owners.get(slot as usize)?))
+    }
+
+    pub fn readers(&self, slot: Place) -> impl Iterator<Item = &Arc<Server>> {
+        let primary = self.primary(slot);
+        self.readers.iter().filter(move |(followed, _)| Some(followed) == primary).map(|(_, reader)| reader)
     }
 
     pub fn assign(&mut self, slots: RangeInclusive<usize>, server: Arc<Server>) {
