@@ -79,7 +79,15 @@ scenarios([
         $redis->set('k', 'value');
         $redis->clearTransferredBytes();
         $redis->get('k');
-        same([strlen("*2\r\n$3\r\nGET\r\n$1\r\nk\r\n"), strlen("$5\r\nvalue\r\n")], $redis->getTransferredBytes());
+        $wire = ["*2\r\n$3\r\nGET\r\n$1\r\nk\r\n", "$5\r\nvalue\r\n"];
+        same(array_map('strlen', $wire), $redis->getTransferredBytes());
+    },
+    'one interface stands for a RedisShard and a Node' => function () {
+        $redis = new RedisShard([($server = new Server())->address]);
+        $count = fn (RedisShard\Commands $client) => $client->incr(key: 'visits');
+        same([1, 2], [$count($redis), $count($redis->redis('visits'))]);
+        $common = array_intersect(...array_map('get_class_methods', [$redis, $redis->redis('visits')]));
+        sameItems($common, get_class_methods(RedisShard\Commands::class));
     },
 ]);
 ?>

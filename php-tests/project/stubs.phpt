@@ -13,6 +13,7 @@ $classes = (new ReflectionExtension('redis_shard'))->getClassNames();
 $describe = 'foreach ($classes as $name) {
     $class = new ReflectionClass($name);
     echo $name, json_encode([$class->isFinal(), get_parent_class($name), $class->getConstants()]), "\n";
+    echo json_encode([$class->isInterface(), $class->implementsInterface(RedisShard\Commands::class)]), "\n";
     foreach ($class->getProperties(ReflectionProperty::IS_PUBLIC) as $property) {
         echo $property->name, $property->getType(), $property->isReadOnly(), "\n";
     }

@@ -1,6 +1,6 @@
 //! The exception classes, and errors as their objects.
 
-use super::engine::{self, Call, Class, ClassPointer, Method, Property, Zval};
+use super::engine::{self, Call, Class, Method, Property, Zval};
 use crate::error::{Error, ErrorKind, Result};
 
 const fn exception(name: &'static str, parent: &'static Class, doc: &'static str) -> Class {
@@ -8,30 +8,24 @@ const fn exception(name: &'static str, parent: &'static Class, doc: &'static str
 }
 
 static BASE: Class = Class {
-    name: "RedisShard\\Exception",
-    doc: "The parent of this extension's exceptions; itself thrown for a call that is refused or past a limit.",
-    kind: engine::ClassKind::Exception(None),
-    methods: || {
-        vec![
-            Method::new(
-                "getResults",
-                &[],
-                "list<mixed>",
-                "After exec(): each command's result, or its own exception.",
-                |call| listed(call, "results"),
-            ),
-            Method::new("getFailedShards", &[], "list<string>", "The addresses of the shards that failed.", |call| {
-                listed(call, "failedShards")
-            }),
-        ]
-    },
-    constants: &[],
     properties: &[
         Property { name: "results", php_type: "array|null", doc: "", is_public_readonly: false },
         Property { name: "failedShards", php_type: "array|null", doc: "", is_public_readonly: false },
     ],
-    entry: ClassPointer::unregistered(),
+    ..Class::new(
+        "RedisShard\\Exception",
+        engine::ClassKind::Exception(None),
+        "The parent of this extension's exceptions; itself thrown for a call that is refused or past a limit.",
+        || METHODS.to_vec(),
+    )
 };
+
+#[rustfmt::skip]
+const METHODS: &[Method] = &[
+    Method::new("getResults", &[], "list<mixed>", "After exec(): each command's result, or its own exception.", |call| listed(call, "results")),
+    Method::new("getFailedShards", &[], "list<string>", "The addresses of the shards that failed.", |call| listed(call, "failedShards")),
+];
+
 static CONNECTION: Class = exception(
     "RedisShard\\ConnectionException",
     &BASE,

@@ -33,9 +33,11 @@ fn file(class: &Class) -> String {
         None => (String::new(), class.name),
     };
     let mut doc = vec![class.doc.to_owned()];
+    let implements = class.interface.map(|interface| format!(" implements \\{}", interface.name)).unwrap_or_default();
     let head = match class.kind {
-        ClassKind::Open => format!("class {name}"),
-        ClassKind::Final => format!("final class {name}"),
+        ClassKind::Open => format!("class {name}{implements}"),
+        ClassKind::Final => format!("final class {name}{implements}"),
+        ClassKind::Interface => format!("interface {name}"),
         ClassKind::Iterator => {
             doc.extend([String::new(), "@implements \\Iterator<int, string>".to_owned()]);
             format!("final class {name} implements \\Iterator")
@@ -44,8 +46,7 @@ fn file(class: &Class) -> String {
             format!("class {name} extends \\{}", parent.map_or("RuntimeException", |parent| parent.name))
         }
     };
-    let constants = class
-        .constants
+    let constants = (class.constants)()
         .iter()
         .map(|(name, value)| match value {
             Constant::Int(number) => format!("    public const {name} = {number};\n"),
@@ -89,11 +90,15 @@ fn method(method: &Method, kind: ClassKind) -> String {
         String::new()
     };
     let params: Vec<String> = method.params.iter().map(declaration).collect();
-    let mut signature = format!("{head}({}){returns}\n    {{", params.join(", "));
-    if signature.len() > WIDTH {
-        signature = format!("{head}(\n        {}\n    ){returns} {{", params.join(",\n        "));
+    let (on_one_line, on_many) = match kind {
+        ClassKind::Interface => (";", ";"),
+        _ => ("\n    {\n    }", " {\n    }"),
+    };
+    let mut signature = format!("{head}({}){returns}{on_one_line}", params.join(", "));
+    if signature.lines().any(|line| line.len() > WIDTH) {
+        signature = format!("{head}(\n        {}\n    ){returns}{on_many}", params.join(",\n        "));
     }
-    format!("{}{signature}\n    }}\n", comment(&doc, "    "))
+    format!("{}{signature}\n", comment(&doc, "    "))
 }
 
 fn declaration(param: &Param) -> String {

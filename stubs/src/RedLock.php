@@ -14,12 +14,8 @@ class RedLock
      * @param array{timeout?: float|string, fencing?: bool|string, prefix?: string, auth?: string|array{string,
      *     string}|null, tls?: array<string, mixed>, persistent?: bool|string} $options
      */
-    public function __construct(
-        array $servers,
-        int $retryDelay = 200,
-        int $retryCount = 3,
-        array $options = []
-    ) {
+    public function __construct(array $servers, int $retryDelay = 200, int $retryCount = 3, array $options = [])
+    {
     }
 
     /**

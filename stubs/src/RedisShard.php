@@ -5,7 +5,7 @@
 /**
  * A client for several Redis servers, with phpredis's commands.
  */
-class RedisShard
+class RedisShard implements \RedisShard\Commands
 {
     public const ATOMIC = 0;
     public const MULTI = 1;
@@ -149,11 +149,8 @@ class RedisShard
      *     conflict_count: int, routes: list<array{from: string, to: string, keys: int}>,
      *     left_behind: list<string>, left_behind_count: int}
      */
-    public function rebalance(
-        callable|null $progress = null,
-        callable|null $placedBy = null,
-        bool $dryRun = false
-    ) {
+    public function rebalance(callable|null $progress = null, callable|null $placedBy = null, bool $dryRun = false)
+    {
     }
 
     /**
@@ -690,12 +687,8 @@ class RedisShard
      *
      * @return int|false|static
      */
-    public function bitop(
-        string $operation,
-        string|int $deskey,
-        string|int $srckey,
-        string|int ...$other_keys
-    ) {
+    public function bitop(string $operation, string|int $deskey, string|int $srckey, string|int ...$other_keys)
+    {
     }
 
     /**
@@ -1372,11 +1365,8 @@ class RedisShard
      * @param array<string|int>|string|int $key_or_keys
      * @return list<mixed>|false|static
      */
-    public function blPop(
-        array|string|int $key_or_keys,
-        string|int|float $timeout_or_key,
-        mixed ...$extra_args
-    ) {
+    public function blPop(array|string|int $key_or_keys, string|int|float $timeout_or_key, mixed ...$extra_args)
+    {
     }
 
     /**
@@ -1385,11 +1375,8 @@ class RedisShard
      * @param array<string|int>|string|int $key_or_keys
      * @return list<mixed>|false|static
      */
-    public function brPop(
-        array|string|int $key_or_keys,
-        string|int|float $timeout_or_key,
-        mixed ...$extra_args
-    ) {
+    public function brPop(array|string|int $key_or_keys, string|int|float $timeout_or_key, mixed ...$extra_args)
+    {
     }
 
     /**
@@ -1406,13 +1393,8 @@ class RedisShard
      *
      * @return mixed
      */
-    public function blMove(
-        string|int $src,
-        string|int $dst,
-        string $wherefrom,
-        string $whereto,
-        float $timeout
-    ) {
+    public function blMove(string|int $src, string|int $dst, string $wherefrom, string $whereto, float $timeout)
+    {
     }
 
     /**
@@ -1589,11 +1571,8 @@ class RedisShard
      *
      * @return int|float|false|static
      */
-    public function zAdd(
-        string|int $key,
-        array|string|float $score_or_options,
-        mixed ...$more_scores_and_mems
-    ) {
+    public function zAdd(string|int $key, array|string|float $score_or_options, mixed ...$more_scores_and_mems)
+    {
     }
 
     /**
@@ -1739,13 +1718,8 @@ class RedisShard
      *
      * @return list<mixed>|false|static
      */
-    public function zRevRangeByLex(
-        string|int $key,
-        string $max,
-        string $min,
-        int $offset = -1,
-        int $count = -1
-    ) {
+    public function zRevRangeByLex(string|int $key, string $max, string $min, int $offset = -1, int $count = -1)
+    {
     }
 
     /**
@@ -2145,13 +2119,8 @@ class RedisShard
      * @param array<array-key, string|int> $streams
      * @return array<array-key, array<string, array<array-key, mixed>>>|false|static
      */
-    public function xReadGroup(
-        string $group,
-        string $consumer,
-        array $streams,
-        int $count = -1,
-        int $block = -1
-    ) {
+    public function xReadGroup(string $group, string $consumer, array $streams, int $count = -1, int $block = -1)
+    {
     }
 
     /**
@@ -2477,11 +2446,8 @@ class RedisShard
      *
      * @return array<string, string>|bool|static
      */
-    public function config(
-        string $operation,
-        array|string|null $key_or_settings = null,
-        string|null $value = null
-    ) {
+    public function config(string $operation, array|string|null $key_or_settings = null, string|null $value = null)
+    {
     }
 
     /**
@@ -2620,12 +2586,8 @@ class RedisShard
      *
      * @return array<array-key, mixed>|false
      */
-    public function hScan(
-        string|int $key,
-        string|int|null &$iterator,
-        string|null $pattern = null,
-        int $count = 0
-    ) {
+    public function hScan(string|int $key, string|int|null &$iterator, string|null $pattern = null, int $count = 0)
+    {
     }
 
     /**
@@ -2633,12 +2595,8 @@ class RedisShard
      *
      * @return list<mixed>|false
      */
-    public function sScan(
-        string|int $key,
-        string|int|null &$iterator,
-        string|null $pattern = null,
-        int $count = 0
-    ) {
+    public function sScan(string|int $key, string|int|null &$iterator, string|null $pattern = null, int $count = 0)
+    {
     }
 
     /**
@@ -2646,12 +2604,8 @@ class RedisShard
      *
      * @return array<array-key, float>|false
      */
-    public function zScan(
-        string|int $key,
-        string|int|null &$iterator,
-        string|null $pattern = null,
-        int $count = 0
-    ) {
+    public function zScan(string|int $key, string|int|null &$iterator, string|null $pattern = null, int $count = 0)
+    {
     }
 
     /**

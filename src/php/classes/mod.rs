@@ -17,8 +17,8 @@ use super::engine::{self, Class, Method};
 use crate::exec::{Binding, Client};
 use crate::handle::Handle;
 
-pub static CLASSES: [&Class; 6] =
-    [&shard::SHARD, &shard::NODE, &keys::KEY_ITERATOR, &lock::RED_LOCK, &queue::QUEUE, &queue::JOB];
+pub static CLASSES: [&Class; 7] =
+    [&shard::COMMANDS, &shard::SHARD, &shard::NODE, &keys::KEY_ITERATOR, &lock::RED_LOCK, &queue::QUEUE, &queue::JOB];
 
 const NO_CONSTRUCTOR: Method = Method {
     is_private: true,

@@ -10,8 +10,16 @@ use crate::php::convert::packing;
 use crate::routing::Route;
 use crate::transport::pool;
 
+pub static COMMANDS: Class = Class::new(
+    "RedisShard\\Commands",
+    engine::ClassKind::Interface,
+    "What RedisShard and Node have in common, for type declarations.",
+    || with_commands(&[]),
+);
+
 pub static SHARD: Class = Class {
-    constants: options::CONSTANTS,
+    constants: || options::CONSTANTS.to_vec(),
+    interface: Some(&COMMANDS),
     ..Class::new(
         "RedisShard",
         engine::ClassKind::Open,
@@ -21,7 +29,8 @@ pub static SHARD: Class = Class {
 };
 
 pub static NODE: Class = Class {
-    constants: options::CONSTANTS,
+    constants: || options::CONSTANTS.to_vec(),
+    interface: Some(&COMMANDS),
     ..Class::new("RedisShard\\Node", engine::ClassKind::Final, "A handle bound to one shard and its db.", || {
         with_commands(NODE_METHODS)
     })

@@ -65,6 +65,7 @@ pub enum ClassKind {
     Open,
     Final,
     Iterator,
+    Interface,
     /// With its parent; `None` for `RuntimeException`.
     Exception(Option<&'static Class>),
 }
@@ -74,14 +75,24 @@ pub struct Class {
     pub doc: &'static str,
     pub kind: ClassKind,
     pub methods: fn() -> Vec<Method>,
-    pub constants: &'static [(&'static str, Constant)],
+    pub constants: fn() -> Vec<(&'static str, Constant)>,
+    pub interface: Option<&'static Class>,
     pub properties: &'static [Property],
     pub entry: ClassPointer,
 }
 
 impl Class {
     pub const fn new(name: &'static str, kind: ClassKind, doc: &'static str, methods: fn() -> Vec<Method>) -> Self {
-        Self { name, doc, kind, methods, constants: &[], properties: &[], entry: ClassPointer::unregistered() }
+        Self {
+            name,
+            doc,
+            kind,
+            methods,
+            constants: Vec::new,
+            interface: None,
+            properties: &[],
+            entry: ClassPointer::unregistered(),
+        }
     }
 }
 
@@ -123,7 +134,7 @@ unsafe extern "C" fn dispatch(frame: *mut api::zend_execute_data, result: *mut Z
     }
 }
 
-/// Parents must come before their children.
+/// Parents and interfaces must come before their children.
 pub fn register(classes: &[&'static Class], serve: Serve) -> Result<()> {
     // SAFETY: it takes a C string, and this runs at module start-up.
     let slot = usize::try_from(unsafe { api::zend_get_resource_handle(c"redis_shard".as_ptr()) });
@@ -185,6 +196,9 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
             ClassKind::Exception(parent) => parent.map_or(api::spl_ce_RuntimeException, |parent| parent.entry.get()),
             _ => null_mut(),
         };
+        if matches!(class.kind, ClassKind::Interface) {
+            return api::zend_register_internal_interface(&raw mut draft);
+        }
         let entry = api::zend_register_internal_class_ex(&raw mut draft, parent);
         if parent.is_null() {
             (*entry).__bindgen_anon_2.create_object = Some(create_object);
@@ -196,7 +210,10 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
         if matches!(class.kind, ClassKind::Iterator) {
             api::zend_do_implement_interface(entry, api::zend_ce_iterator);
         }
-        for &(name, constant) in class.constants {
+        if let Some(interface) = class.interface {
+            api::zend_do_implement_interface(entry, interface.entry.get());
+        }
+        for (name, constant) in (class.constants)() {
             let mut value = Zval::new();
             match constant {
                 Constant::Int(number) => value.set_long(number),
@@ -250,7 +267,11 @@ fn function_entry(method: &Method, kind: ClassKind) -> api::zend_function_entry 
     let visibility = if method.is_private { api::ZEND_ACC_PRIVATE } else { api::ZEND_ACC_PUBLIC };
     entry.flags = (visibility | if method.is_static { api::ZEND_ACC_STATIC } else { 0 }) as _;
     entry.fname = lasting(method.name);
-    entry.handler = Some(dispatch);
+    if matches!(kind, ClassKind::Interface) {
+        entry.flags |= api::ZEND_ACC_ABSTRACT;
+    } else {
+        entry.handler = Some(dispatch);
+    }
     (entry.arg_info, entry.num_args) = (infos.leak().as_ptr(), method.params.len() as u32);
     entry
 }

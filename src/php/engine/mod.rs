@@ -11,7 +11,7 @@ mod unserialize;
 mod values;
 
 pub use calls::*;
-pub use class::{Class, ClassKind, ClassPointer, Constant, Method, Property, register};
+pub use class::{Class, ClassKind, Constant, Method, Property, register};
 pub use ext_php_rs::types::Zval;
 pub use frame::{Call, instantiate, new_object, property, set_property};
 pub use globals::{is_command_line, setting};

@@ -7,7 +7,7 @@ namespace RedisShard;
 /**
  * A handle bound to one shard and its db.
  */
-final class Node
+final class Node implements \RedisShard\Commands
 {
     public const ATOMIC = 0;
     public const MULTI = 1;
@@ -607,12 +607,8 @@ final class Node
      *
      * @return int|false|static
      */
-    public function bitop(
-        string $operation,
-        string|int $deskey,
-        string|int $srckey,
-        string|int ...$other_keys
-    ) {
+    public function bitop(string $operation, string|int $deskey, string|int $srckey, string|int ...$other_keys)
+    {
     }
 
     /**
@@ -1289,11 +1285,8 @@ final class Node
      * @param array<string|int>|string|int $key_or_keys
      * @return list<mixed>|false|static
      */
-    public function blPop(
-        array|string|int $key_or_keys,
-        string|int|float $timeout_or_key,
-        mixed ...$extra_args
-    ) {
+    public function blPop(array|string|int $key_or_keys, string|int|float $timeout_or_key, mixed ...$extra_args)
+    {
     }
 
     /**
@@ -1302,11 +1295,8 @@ final class Node
      * @param array<string|int>|string|int $key_or_keys
      * @return list<mixed>|false|static
      */
-    public function brPop(
-        array|string|int $key_or_keys,
-        string|int|float $timeout_or_key,
-        mixed ...$extra_args
-    ) {
+    public function brPop(array|string|int $key_or_keys, string|int|float $timeout_or_key, mixed ...$extra_args)
+    {
     }
 
     /**
@@ -1323,13 +1313,8 @@ final class Node
      *
      * @return mixed
      */
-    public function blMove(
-        string|int $src,
-        string|int $dst,
-        string $wherefrom,
-        string $whereto,
-        float $timeout
-    ) {
+    public function blMove(string|int $src, string|int $dst, string $wherefrom, string $whereto, float $timeout)
+    {
     }
 
     /**
@@ -1506,11 +1491,8 @@ final class Node
      *
      * @return int|float|false|static
      */
-    public function zAdd(
-        string|int $key,
-        array|string|float $score_or_options,
-        mixed ...$more_scores_and_mems
-    ) {
+    public function zAdd(string|int $key, array|string|float $score_or_options, mixed ...$more_scores_and_mems)
+    {
     }
 
     /**
@@ -1656,13 +1638,8 @@ final class Node
      *
      * @return list<mixed>|false|static
      */
-    public function zRevRangeByLex(
-        string|int $key,
-        string $max,
-        string $min,
-        int $offset = -1,
-        int $count = -1
-    ) {
+    public function zRevRangeByLex(string|int $key, string $max, string $min, int $offset = -1, int $count = -1)
+    {
     }
 
     /**
@@ -2062,13 +2039,8 @@ final class Node
      * @param array<array-key, string|int> $streams
      * @return array<array-key, array<string, array<array-key, mixed>>>|false|static
      */
-    public function xReadGroup(
-        string $group,
-        string $consumer,
-        array $streams,
-        int $count = -1,
-        int $block = -1
-    ) {
+    public function xReadGroup(string $group, string $consumer, array $streams, int $count = -1, int $block = -1)
+    {
     }
 
     /**
@@ -2394,11 +2366,8 @@ final class Node
      *
      * @return array<string, string>|bool|static
      */
-    public function config(
-        string $operation,
-        array|string|null $key_or_settings = null,
-        string|null $value = null
-    ) {
+    public function config(string $operation, array|string|null $key_or_settings = null, string|null $value = null)
+    {
     }
 
     /**
@@ -2537,12 +2506,8 @@ final class Node
      *
      * @return array<array-key, mixed>|false
      */
-    public function hScan(
-        string|int $key,
-        string|int|null &$iterator,
-        string|null $pattern = null,
-        int $count = 0
-    ) {
+    public function hScan(string|int $key, string|int|null &$iterator, string|null $pattern = null, int $count = 0)
+    {
     }
 
     /**
@@ -2550,12 +2515,8 @@ final class Node
      *
      * @return list<mixed>|false
      */
-    public function sScan(
-        string|int $key,
-        string|int|null &$iterator,
-        string|null $pattern = null,
-        int $count = 0
-    ) {
+    public function sScan(string|int $key, string|int|null &$iterator, string|null $pattern = null, int $count = 0)
+    {
     }
 
     /**
@@ -2563,12 +2524,8 @@ final class Node
      *
      * @return array<array-key, float>|false
      */
-    public function zScan(
-        string|int $key,
-        string|int|null &$iterator,
-        string|null $pattern = null,
-        int $count = 0
-    ) {
+    public function zScan(string|int $key, string|int|null &$iterator, string|null $pattern = null, int $count = 0)
+    {
     }
 
     /**
