@@ -16,6 +16,8 @@ pub enum ErrorKind {
     Type,
     /// The call cannot be served in this state or configuration, or went past a limit.
     Refused,
+    /// The object has no state, since its constructor was not run.
+    Unconstructed,
     /// A key cannot be taken to another shard until a person steps in.
     Immovable,
     /// The server was not reached, or a read got no reply. Safe to repeat.
@@ -35,6 +37,17 @@ pub enum ErrorKind {
     Userland,
 }
 
+/// What went wrong between us and a server, for a caller that has its own words for it.
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// With the system's words.
+    Unreached(String),
+    /// The server's error reply to a login or a SELECT, without the password.
+    SetupRefused(String),
+    /// The link was lost, or the reply did not come in time.
+    Unanswered,
+}
+
 /// Cheap to clone, because one lost link fails every command that was on it.
 #[derive(Clone, Debug)]
 pub struct Error(Arc<Details>);
@@ -48,6 +61,7 @@ struct Details {
     shards: Vec<String>,
     /// The server's error reply, if that is the cause.
     reply: Option<String>,
+    fault: Option<Fault>,
 }
 
 impl Error {
@@ -57,7 +71,7 @@ impl Error {
     }
 
     fn build(kind: ErrorKind, message: String, shards: Vec<String>, reply: Option<String>) -> Self {
-        Self(Arc::new(Details { kind, cause_length: message.len(), message, shards, reply }))
+        Self(Arc::new(Details { kind, cause_length: message.len(), message, shards, reply, fault: None }))
     }
 
     pub fn on_shard(kind: ErrorKind, shard: &str, cause: &str) -> Self {
@@ -87,15 +101,19 @@ impl Error {
             _ => 2,
         };
         let (mut causes, mut shards, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        let mut kind = None;
+        let (mut kind, mut fault) = (None, None);
         for error in errors {
+            fault = fault.or(error.fault());
             kind = kind.into_iter().chain([error.kind()]).min_by_key(|&kind| rank(kind));
             if causes.len() < MOST_CAUSES && !causes.contains(&error.message()) {
                 causes.push(error.message());
             }
             shards.extend(error.shards().iter().filter(|&shard| seen.insert(shard)).cloned());
         }
-        Some(Self::build(kind?, causes.join("; "), shards, None))
+        Some(
+            Self::build(kind?, causes.join("; "), shards, None)
+                .with_fault(fault.filter(|_| causes.len() == 1).cloned()),
+        )
     }
 
     /// The same error, with `subject` saying what it is about.
@@ -113,14 +131,24 @@ impl Error {
         Self(Arc::new(Details { kind, message, ..Details::clone(&self.0) }))
     }
 
+    pub fn with_fault(mut self, fault: Option<Fault>) -> Self {
+        Arc::make_mut(&mut self.0).fault = fault;
+        self
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        self.0.fault.as_ref()
+    }
+
+    /// What it says of the data, with the punctuation before it. Empty if it says nothing.
+    pub fn remark(&self) -> &str {
+        &self.0.message[self.0.cause_length..]
+    }
+
     /// For an outcome that has become known: `remark` says what it is.
     pub fn with_known_outcome(&self, remark: &str) -> Self {
         let kind = if self.kind() == ErrorKind::OutcomeUnknown { ErrorKind::Connection } else { self.kind() };
         self.with_remark(kind, remark)
-    }
-
-    pub fn has_remark(&self) -> bool {
-        self.0.cause_length < self.0.message.len()
     }
 
     pub fn kind(&self) -> ErrorKind {

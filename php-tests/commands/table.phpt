@@ -32,7 +32,10 @@ scenarios([
         foreach ($examples as $example) {
             // rawCommand() adds no prefix: raw_commands.phpt checks where it finds its keys.
             // Only KeyDB has EXPIREMEMBER.
-            $isExempt = preg_match('/^(rawCommand|expireMember)/', $example->method) || $example->expected === ['throws BUSYKEY'];
+            $isExempt = preg_match(
+                '/^(rawCommand|expireMember)/',
+                $example->method
+            ) || $example->expected === ['throws BUSYKEY'];
             if ($isExempt || !$example->fixtures() || !$server->isAtLeast($example->since)) {
                 continue;
             }

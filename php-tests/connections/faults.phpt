@@ -107,7 +107,7 @@ scenarios([
             $options = ['connect_timeout' => 0.2 * slowdown(), 'read_timeout' => 60, 'tls' => ['verify_peer' => false]];
             $redis = new RedisShard(["$scheme://:secret@{$proxy->addresses[0]}"], $options);
             $proxy->set(deaf: true);
-            takes(0.2, 0.2, fn () => throws(ConnectionException::class, 'connect: timed out', $redis->ping(...)));
+            takes(0.2, 0.2, fn () => throws(ConnectionException::class, 'Connection timed out', $redis->ping(...)));
             throws(ConnectionException::class, 'not trying again', $redis->ping(...));
             $patient = new RedisShard(
                 ["redis://:secret@{$proxy->addresses[0]}"],

@@ -18,7 +18,7 @@ pub use param::Param;
 pub use positions::{Keys, Timeout, Words};
 pub use script::Script;
 pub use spec::{Access, Merge, Move, Routing, Spec};
-pub use table::{SCANS, WATCH, all};
+pub use table::{SCANS, WATCH, all, find};
 
 use encoder::Head;
 
@@ -35,6 +35,8 @@ pub enum Shape {
     Texts,
     /// As it comes, with a status as `true`.
     Any,
+    /// Like `Any`, whatever OPT_REPLY_LITERAL says.
+    AnyNeverLiteral,
     Stored,
     StoredList,
     Float,
@@ -71,6 +73,13 @@ pub enum Shape {
 }
 
 impl Shape {
+    /// Whether a good reply is always an array, so that false can only mean an error.
+    pub fn is_array(self) -> bool {
+        use Shape::*;
+        matches!(self, Texts | StoredList | Floats | Pairs | Records | Hash | Scores | Fields | Entries | Streams)
+            || matches!(self, AutoClaim | StreamInfo | ListPop | ScorePop | Places)
+    }
+
     fn doc_type(self) -> &'static str {
         match self {
             Self::Bool => "bool",

@@ -37,7 +37,7 @@ pub enum ParamKind {
 
 /// A set of PHP's types.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Types(u8);
+pub struct Types(u16);
 
 impl Types {
     pub const NULL: Self = Self(1);
@@ -48,6 +48,8 @@ impl Types {
     pub const ARRAY: Self = Self(1 << 5);
     pub const CALLABLE: Self = Self(1 << 6);
     pub const VOID: Self = Self(1 << 7);
+    /// Only as a return type.
+    pub const FALSE: Self = Self(1 << 8);
     pub const STRING_OR_NUMBER: Self = Self::named("string|int|float");
     pub const MIXED: Self =
         Self(Self::NULL.0 | Self::BOOL.0 | Self::INT.0 | Self::FLOAT.0 | Self::STRING.0 | Self::ARRAY.0);
@@ -63,6 +65,7 @@ impl Types {
             bits |= match rest.split_at(length).0 {
                 b"null" => Self::NULL.0,
                 b"bool" => Self::BOOL.0,
+                b"false" => Self::FALSE.0,
                 b"int" => Self::INT.0,
                 b"float" => Self::FLOAT.0,
                 b"string" => Self::STRING.0,

@@ -53,6 +53,7 @@ pub(super) fn check(encoder: &mut Encoder<'_>, verb: &[u8], subcommand: &Value<'
     let instead = match verb {
         b"" => return Err(Error::value("the command name is empty")),
         b"SELECT" => "give the db in the address, as in host:6379:2",
+        b"HELLO" if subcommand.is_null() => return Ok(()),
         b"AUTH" | b"HELLO" => "use the auth option, or an address such as redis://user:password@host",
         b"RESET" | b"QUIT" => "use close()",
         b"MULTI" | b"EXEC" | b"DISCARD" | b"WATCH" | b"UNWATCH" => "use the methods watch(), multi() and exec()",

@@ -55,12 +55,20 @@ pub enum Routing {
     Nowhere,
 }
 
+impl Routing {
+    pub fn chosen_place(self) -> Option<Place> {
+        if let Self::At(place) = self { Some(place) } else { None }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Spec {
     pub keys: Keys,
     pub access: Access,
     pub routing: Routing,
     pub timeout: Option<Timeout>,
+    /// Otherwise all of this is a guess.
+    pub is_listed: bool,
     /// Though it is a read, a replica would not answer alike: it lacks the cursor, the script or the effect.
     pub needs_primary: bool,
     /// The most arguments that twemproxy takes for it. It hangs up on more, or on a command that it does not know.
@@ -72,6 +80,7 @@ const WRITE: Spec = Spec {
     access: Access::Write,
     routing: Routing::Keys,
     timeout: None,
+    is_listed: true,
     needs_primary: false,
     twemproxy_arguments: None,
 };
@@ -79,7 +88,7 @@ const READ: Spec = Spec { access: Access::Read, ..WRITE };
 const CONTROL: Spec = Spec { access: Access::Control, ..WRITE };
 
 /// For a command that is not listed, such as a module's or a newer server's: a write whose first argument is its key.
-pub const UNLISTED: &Spec = &WRITE;
+pub const UNLISTED: &Spec = &Spec { is_listed: false, ..WRITE };
 
 #[rustfmt::skip]
 const TABLE: &[(Spec, &str)] = &[

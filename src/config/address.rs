@@ -65,6 +65,12 @@ pub struct Address {
 }
 
 impl Address {
+    /// Db 0 of a server.
+    pub fn fixed(server: Server) -> Self {
+        let (label, source) = (server.host.to_string(), Source::Fixed(Arc::new(server)));
+        Self { source, db: 0, weight: 1, connect_timeout: None, label, ring_name: None }
+    }
+
     /// The server alone, without login or db.
     pub fn location(&self) -> String {
         match &self.source {

@@ -21,6 +21,13 @@ pub struct AddressText {
     pub uses_tls: bool,
 }
 
+impl Host {
+    /// `name` is a host name, an IP address or a socket path.
+    pub fn new(name: &str, port: u16) -> Result<Self> {
+        AddressText { host: name.to_owned(), ..AddressText::default() }.to_host(port)
+    }
+}
+
 impl AddressText {
     pub fn parse(text: &str) -> Result<Self> {
         if text.len() > LONGEST_ADDRESS {

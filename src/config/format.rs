@@ -60,6 +60,8 @@ pub struct Format {
     pub allowed_classes: Option<Rc<[Vec<u8>]>>,
     pub literal_status: bool,
     pub nil_array_as_null: bool,
+    /// In a reply that has no shape of its own. Otherwise a nil is false.
+    pub nil_as_null: bool,
 }
 
 impl Format {

@@ -33,6 +33,11 @@ impl<'a> OptionMap<'a> {
         Ok(result)
     }
 
+    /// Like `read`, and any other option is passed over.
+    pub fn read_known<T>(map: &'a Value<'a>, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        read(&mut Self { map, known: SmallVec::new() })
+    }
+
     /// A null option is an absent one, as an unset environment variable should be.
     pub fn get<T>(&mut self, name: &'static str, parse: impl FnOnce(&'a Value<'a>) -> Result<T>) -> Result<Option<T>> {
         self.known.push(name);

@@ -46,6 +46,10 @@ pub enum ErrorMode {
     Notice,
     Silent,
     Throw,
+    /// Like `Silent`, and any error reply to a command that gives an array is false.
+    AsRedis,
+    /// Like `AsRedis`, and so is any error reply to a write, unless the Cluster could not place it.
+    AsRedisCluster,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,6 +73,10 @@ pub struct Options {
     pub connect_timeout: Duration,
     pub read_timeout: Duration,
     pub heartbeat: Duration,
+    /// How long a blocking command or a subscription may hear nothing before it fails, as in phpredis.
+    pub longest_wait: Option<Duration>,
+    /// How long a command is sent again while it waits for a failover, if that is less than `read_timeout`.
+    pub longest_failover: Option<Duration>,
     pub persistent: Option<bool>,
     pub defaults: Defaults,
     pub layout: Layout,
@@ -94,6 +102,14 @@ impl Options {
         Ok(options)
     }
 
+    /// Takes one of the four `SCAN_*` constants.
+    pub fn set_scan(&mut self, constant: i64) {
+        match constant {
+            ..2 => self.scan_retries = constant == 1,
+            _ => self.scan_prefixes = constant == 2,
+        }
+    }
+
     fn read(given: &mut OptionMap<'_>) -> Result<Self> {
         use {ErrorMode::*, RenameMode::*};
 
@@ -107,6 +123,8 @@ impl Options {
             connect_timeout: given.get("connect_timeout", Value::positive_seconds)?.unwrap_or(seconds(1)),
             read_timeout: given.get("read_timeout", Value::positive_seconds)?.unwrap_or(seconds(5)),
             heartbeat: given.get("heartbeat", Value::positive_seconds)?.unwrap_or(seconds(1)),
+            longest_wait: None,
+            longest_failover: None,
             persistent: given.get("persistent", parse_persistent)?.flatten(),
             defaults,
             layout: Layout::read(given, "distribution", "hash_tags")?,

@@ -57,6 +57,12 @@ impl TlsOptions {
         Ok(tls)
     }
 
+    /// As PHP reads a stream context: what it does not know is passed over, and each check has its own default.
+    pub fn of_stream_context(map: &Value<'_>) -> Result<Self> {
+        let tls = OptionMap::read_known(map, Self::read)?;
+        Ok(Self { verify_peer_name: tls.verify_peer_name || map.get("verify_peer_name").is_none(), ..tls })
+    }
+
     fn read(given: &mut OptionMap<'_>) -> Result<Self> {
         // Nothing is compressed, resumed or captured here, whatever these say.
         for name in ["disable_compression", "no_ticket", "capture_peer_cert", "capture_peer_cert_chain"] {

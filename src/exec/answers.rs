@@ -49,6 +49,8 @@ pub struct Source {
     pub connection: Option<u64>,
     /// How many bytes of commands it was given.
     pub sent: usize,
+    /// How many bytes answered them. The replies that set up the connection do not count.
+    pub received: usize,
     /// The place of the last write that it was given.
     pub(super) written_place: Option<Place>,
 }

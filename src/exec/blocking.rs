@@ -8,7 +8,7 @@ use super::answers::Outcome;
 use super::run::Run;
 use super::sender::{Part, Sender};
 use crate::command::{Access, Batch, Request, Timeout};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Fault, Result};
 use crate::resp::{Reply, encode};
 use crate::routing::Place;
 use crate::system::millis;
@@ -23,6 +23,11 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(200);
 impl Client {
     pub fn longest_slice(&self) -> Duration {
         self.options().heartbeat.min(LONGEST_SLICE)
+    }
+
+    pub fn waited_too_long(&self, place: Place) -> Error {
+        let error = Error::on_shard(ErrorKind::Connection, &self.topology.name(place), "timed out waiting for a reply");
+        error.with_fault(Some(Fault::Unanswered))
     }
 }
 
@@ -47,6 +52,8 @@ impl Run<'_> {
         else {
             return Ok(self.send_slice(request, &arguments, place, Duration::ZERO));
         };
+        let limit = self.client.options().longest_wait.filter(|&limit| timeout.is_zero() || limit < timeout);
+        let timeout = limit.unwrap_or(timeout);
         let ends = (!timeout.is_zero()).then(|| Instant::now() + timeout);
         let is_stream_read = kind == Timeout::BlockMillis && request.spec.access == Access::Read;
         if is_stream_read && (timeout.is_zero() || timeout > self.client.longest_slice()) {
@@ -63,6 +70,9 @@ impl Run<'_> {
                 _ => self.answers.at(span).is_nil(),
             };
             let is_over = slice == left || ends.is_some_and(|ends| Instant::now() >= ends);
+            if is_empty && is_over && limit.is_some() {
+                return Err(self.client.waited_too_long(place));
+            }
             if !is_empty || is_over || signals.has_one_arrived() {
                 return Ok(Outcome::Reply(span));
             }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::acks::WriteLog;
-use crate::config::{Options, parse_addresses};
+use crate::config::{Address, Options, parse_addresses};
 use crate::error::Result;
 use crate::routing::placement::Key;
 use crate::routing::{Cluster, Lookup, Place, Route, Shards, Topology};
@@ -14,7 +14,7 @@ use crate::value::Value;
 
 /// What a `RedisShard`, its nodes and its queues have in common, also across `reinit()`.
 pub struct Shared {
-    pub owner: Owner,
+    pub owner: Rc<Owner>,
     pub options: RefCell<Options>,
     pub last_error: RefCell<Option<String>>,
     /// The bytes of commands, and of their replies.
@@ -24,7 +24,12 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(options: Options) -> Rc<Self> {
-        let (owner, (last_error, transferred, writes)) = (Owner::new(options.persistent), Default::default());
+        Self::with_owner(Rc::new(Owner::new(options.persistent)), options)
+    }
+
+    /// For objects that have their own options and use the same sockets.
+    pub fn with_owner(owner: Rc<Owner>, options: Options) -> Rc<Self> {
+        let (last_error, transferred, writes) = Default::default();
         Rc::new(Self { owner, options: RefCell::new(options), last_error, transferred, writes })
     }
 }
@@ -39,9 +44,8 @@ impl Client {
         let options = shared.options.borrow();
         let addresses = parse_addresses(list, &options.defaults, "shard")?;
         options.defaults.warn_of_unused_tls(addresses.iter().chain(&options.previous));
-        let shards = Shards::new(addresses, &options)?;
         drop(options);
-        Ok(Self { topology: Topology::Shards(shards), shared })
+        Self::for_addresses(addresses, shared)
     }
 
     pub fn for_cluster(seeds: &Value<'_>, shared: Rc<Shared>) -> Result<Self> {
@@ -51,6 +55,12 @@ impl Client {
         let cluster = Cluster::new(&seeds, &options)?;
         drop(options);
         Ok(Self { topology: Topology::Cluster(cluster), shared })
+    }
+
+    /// For addresses that are checked already.
+    pub fn for_addresses(addresses: Vec<Address>, shared: Rc<Shared>) -> Result<Self> {
+        let shards = Shards::new(addresses, &shared.options.borrow())?;
+        Ok(Self { topology: Topology::Shards(shards), shared })
     }
 
     /// The borrow must end before any PHP code runs.

@@ -14,6 +14,7 @@ mod merge;
 pub mod moves;
 mod order;
 mod plan;
+mod prove;
 mod proxy;
 mod rename;
 pub mod reshard;
@@ -29,6 +30,7 @@ use std::time::Instant;
 
 pub use answers::{Answers, Outcome, Span};
 pub use client::{Client, PrefixedKey, Shared};
+pub use prove::Proof;
 pub use sender::{Heard, Sender};
 pub use subscription::{Message, NameKind, Subscription};
 pub use watch::Watches;

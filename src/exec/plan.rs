@@ -206,7 +206,8 @@ impl Planner<'_> {
             anchor = anchor.or(place.zip(self.batch.keys(request).next().map(|key| key.full)));
             plan.taints_connection |= request.taints_connection;
         }
-        let place = anchor.map_or(self.keyless_place(), |(place, _)| place);
+        let chosen = sent().find_map(|request| request.routing.chosen_place());
+        let place = anchor.map(|(place, _)| place).or(chosen).unwrap_or(self.keyless_place());
         let watch = own_watch.or_else(|| watches?.take_at(&self.client.topology, place));
         let wire = self.rewrite(plan, |out| {
             encode::command(out, &[b"MULTI"]);
@@ -227,7 +228,9 @@ impl Planner<'_> {
 
     fn check_for_transaction(&self, request: &Request) -> Result<()> {
         let is_about_servers = request.spec.keys == Keys::None || request.routing == Routing::OneServer;
-        let is_placed = self.options.binding.is_some() || self.colocator().has_one_database();
+        let is_placed = self.options.binding.is_some()
+            || self.colocator().has_one_database()
+            || request.routing.chosen_place().is_some();
         if is_about_servers && !is_placed && request.spec.routing != Routing::EveryShard(Merge::Echo) {
             let name = self.batch.label(request);
             let message = format!("{name} has no key, and a transaction runs on one shard: use redis($key)->multi()");

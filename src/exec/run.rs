@@ -7,7 +7,7 @@ use super::rename::{self, RenameWay};
 use super::sender::{Part, Sender};
 use super::{Client, SendOptions, Watches};
 use crate::command::{Access, Batch, Move, Request, Routing, Words};
-use crate::config::ReadFrom;
+use crate::config::{Options, ReadFrom};
 use crate::resp::{ErrorCode, encode};
 use crate::routing::{Place, ReadRouter};
 use crate::system::signals::HeldSignals;
@@ -57,7 +57,9 @@ impl<'a> Run<'a> {
 
     pub(super) fn sender(&self) -> Sender<'a> {
         let sender = Sender::new(self.client.topology.router(), self.client.lookup(self.options.deadline));
-        Sender { taints_connection: self.taints_connection, is_behind_proxy: self.client.options().proxy, ..sender }
+        let Options { proxy: is_behind_proxy, longest_failover, .. } = *self.client.options();
+        let (claim, taints_connection) = (self.options.claim, self.taints_connection);
+        Sender { claim, taints_connection, is_behind_proxy, longest_failover, ..sender }
     }
 
     fn send(&mut self, claim: Claim, parts: &mut [Part]) {
@@ -88,8 +90,7 @@ impl<'a> Run<'a> {
             sender.send(bytes, parts, self.answers);
             let (shared, sources) = (&self.client.shared, &self.answers.sources[known..]);
             shared.writes.borrow_mut().note(sources);
-            let add =
-                |[sent, received]: [usize; 2], source: &Source| [sent + source.sent, received + source.bytes.len()];
+            let add = |[sent, received]: [usize; 2], source: &Source| [sent + source.sent, received + source.received];
             shared.transferred.set(sources.iter().fold(shared.transferred.get(), add));
         }
     }

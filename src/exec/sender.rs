@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::answers::{Answers, Outcome, Source, Span};
 use super::order;
 use super::retry::{self, Allowance, Setback};
-use crate::command::{Access, Batch, Routing};
+use crate::command::{Access, Batch, Request};
 use crate::config::Server;
 use crate::error::{Error, ErrorKind};
 use crate::resp::{ErrorCode, ErrorLine, Reply};
@@ -100,6 +100,8 @@ pub struct Sender<'a> {
     pub is_behind_proxy: bool,
     /// A part fails at once on a connection that owes this many replies.
     pub most_owed: usize,
+    /// Nothing is sent again once the first round is this long past.
+    pub longest_failover: Option<Duration>,
     /// Ends the sending early, for parts that are each for another server. The others stay pending.
     pub enough: Option<Enough<'a>>,
 }
@@ -115,16 +117,16 @@ impl<'a> Sender<'a> {
             taints_connection,
             is_behind_proxy,
             most_owed: usize::MAX,
+            longest_failover: None,
             enough: None,
         }
     }
 
     /// For a caller with a router of its own, whose requests have their places already.
     pub fn send_batch(&self, batch: &Batch) -> Answers {
-        let parts = batch.requests.iter().filter_map(|request| match request.routing {
-            Routing::At(place) => Some(Part::new(request.wire.clone(), place, request.access)),
-            _ => None,
-        });
+        let part =
+            |request: &Request| Some(Part::new(request.wire.clone(), request.routing.chosen_place()?, request.access));
+        let parts = batch.requests.iter().filter_map(part);
         let mut answers = Answers::default();
         self.send(&batch.bytes, &mut parts.collect::<SmallVec<[Part; 8]>>(), &mut answers);
         answers
@@ -135,6 +137,7 @@ impl<'a> Sender<'a> {
         let first = answers.outcomes.len();
         answers.outcomes.resize_with(first + parts.len(), Outcome::default);
         let mut rounds = Rounds { sender: self, bytes, parts, answers, first, asked: BTreeMap::new(), due: 0 };
+        let mut last_try = None;
         for round in 0u32.. {
             rounds.next_round();
             if rounds.due == 0 || self.enough.is_some_and(|enough| enough(&rounds.heard(&[]))) {
@@ -142,7 +145,10 @@ impl<'a> Sender<'a> {
             }
             // The first repeats follow a redirect or a stale socket. Later ones wait for a failover.
             let pause = round.checked_sub(2).map_or(Duration::ZERO, |slow| backoff(FIRST_PAUSE, slow, LONGEST_PAUSE));
-            if Instant::now() + pause + SHORTEST_ROUND > self.lookup.deadline {
+            let (now, deadline) = (Instant::now(), self.lookup.deadline);
+            let last_try =
+                *last_try.get_or_insert(self.longest_failover.map_or(deadline, |most| deadline.min(now + most)));
+            if now + pause + SHORTEST_ROUND > last_try {
                 return;
             }
             std::thread::sleep(pause);
@@ -285,6 +291,7 @@ impl Rounds<'_> {
         for batch in batches.iter_mut() {
             let (bytes, server) = (mem::take(&mut batch.incoming), Arc::clone(&batch.server));
             self.answers.sources.push(Source {
+                received: batch.reply_starts.first().map_or(0, |start| bytes.len() - start),
                 bytes,
                 server,
                 connection: batch.connection,

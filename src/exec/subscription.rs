@@ -88,15 +88,15 @@ impl Subscription {
     /// Nothing is sent before the first `receive`.
     pub fn new(client: &Client, binding: Option<Binding>, names: &[Vec<u8>], kind: NameKind) -> Result<Self> {
         let mut subscription = Self { pin: Pin::unique(), kind, links: Vec::new() };
-        subscription.join(client, binding, names).map(|()| subscription)
+        subscription.join(client, binding, names).map(|_| subscription)
     }
 
     pub fn kind(&self) -> NameKind {
         self.kind
     }
 
-    /// Adds names, from the next `receive` on.
-    pub fn join(&mut self, client: &Client, binding: Option<Binding>, names: &[Vec<u8>]) -> Result<()> {
+    /// Adds names, from the next `receive` on. Gives them as the server knows them.
+    pub fn join(&mut self, client: &Client, binding: Option<Binding>, names: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
         let (topology, deadline, kind) = (&client.topology, client.deadline(), self.kind);
         let is_placed_by_slot = kind == NameKind::ShardChannel && topology.shards().is_none();
         let is_for_all =
@@ -121,7 +121,7 @@ impl Subscription {
                 self.add(place, client.route(place, deadline)?, full_name(client, name));
             }
         }
-        Ok(())
+        Ok(names.iter().map(|name| full_name(client, name)).collect())
     }
 
     fn add(&mut self, place: Place, route: Route, name: Vec<u8>) {
@@ -173,15 +173,16 @@ impl Subscription {
         self.links.iter().any(|link| link.names.contains(message.pattern.unwrap_or(message.channel)))
     }
 
-    /// Waits for messages, at most one slice.
-    pub fn receive(&mut self, client: &Client) -> Delivery {
+    /// Waits for messages, at most one slice. It fails if none has come by `limit`.
+    pub fn receive(&mut self, client: &Client, limit: Option<Instant>) -> Delivery {
         let (now, heartbeat, patience) = (Instant::now(), client.options().heartbeat, client.options().read_timeout);
         let is_opening = self.links.iter().any(|link| !link.is_open);
         let mut batches: Vec<_> =
             self.links.iter_mut().map(|link| link.next_batch(&self.pin, now, heartbeat)).collect();
         let next_duty = |link: &Link| link.asked_at.map_or(link.heard_at + heartbeat, |asked| asked + patience);
         let longest = now + if is_opening { patience } else { client.longest_slice() };
-        let deadline = self.links.iter().map(next_duty).fold(longest, Instant::min);
+        let deadline =
+            self.links.iter().map(next_duty).chain(limit.filter(|_| !is_opening)).fold(longest, Instant::min);
 
         let any_spoke =
             |batches: &[ServerBatch]| batches.iter().any(ServerBatch::is_finished).then_some(Duration::ZERO);
@@ -190,7 +191,11 @@ impl Subscription {
 
         let failures: Vec<_> =
             self.links.iter_mut().zip(&batches).filter_map(|(link, batch)| link.check(client, batch)).collect();
-        Delivery { batches, failure: Error::join(&failures) }
+        let mut delivery = Delivery { batches, failure: Error::join(&failures) };
+        if limit.is_some_and(|limit| Instant::now() >= limit) && delivery.messages().next().is_none() {
+            delivery.failure = delivery.failure.or_else(|| Some(client.waited_too_long(self.links.first()?.place)));
+        }
+        delivery
     }
 }
 
@@ -225,7 +230,7 @@ impl Link {
                 Error::on_shard(ErrorKind::Connection, &name(), "a channel's slot has moved: subscribe again")
             }
             _ if now < self.asked_at? + client.options().read_timeout => return None,
-            _ => Error::on_shard(ErrorKind::Connection, &name(), "timed out waiting for a reply"),
+            _ => client.waited_too_long(self.place),
         };
         client.topology.router().doubt(self.place, &batch.server);
         Some(error)

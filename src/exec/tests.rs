@@ -130,6 +130,7 @@ fn answers(replies: &[&str]) -> Answers {
             None => Outcome::Reply(Span { source, start: 0 }),
         });
         answers.sources.push(Source {
+            received: 0,
             bytes,
             server: Arc::new(server),
             connection: None,

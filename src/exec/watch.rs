@@ -61,6 +61,11 @@ impl Watches {
         self.0.borrow().is_empty()
     }
 
+    /// The place and pin of each.
+    pub fn held(&self) -> Vec<(Place, u64)> {
+        self.0.borrow().iter().map(|watch| (watch.place, watch.pin.id())).collect()
+    }
+
     /// Closes their connections.
     pub fn clear(&self) {
         self.0.take();

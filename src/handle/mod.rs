@@ -14,7 +14,7 @@ use std::sync::Once;
 pub use scan::{Cursor, KeyWalk};
 pub use subscribe::Listener;
 
-use crate::command::{Batch, Command, Encoder, PlainCall, WATCH};
+use crate::command::{Access, Batch, Command, Encoder, PlainCall, Request, WATCH};
 use crate::config::ErrorMode;
 use crate::error::{Error, Result};
 use crate::exec::{Answers, Binding, Client, SendOptions, Subscription, Watches};
@@ -22,6 +22,7 @@ use crate::recipes::scan::CursorLog;
 use crate::routing::Place;
 use crate::runtime;
 use crate::system::keep_heap_between_calls;
+use crate::transport::Claim;
 use crate::value::Value;
 
 /// The discriminants are phpredis's constants.
@@ -65,6 +66,12 @@ impl Handle {
         Self { binding: Some(binding), watches, cursors, ..Self::new(Rc::clone(&self.client)) }
     }
 
+    /// Hands the pipeline and the watches over to a handle for the same place on `client`.
+    pub fn moved_to(&self, client: Client) -> Self {
+        let (watches, collected) = (Rc::clone(&self.watches), RefCell::new(self.collected.take()));
+        Self { watches, collected, ..Self::new(Rc::new(client)) }
+    }
+
     pub fn shard_of(&self, name: &[u8]) -> Place {
         self.client.topology.place(self.client.prefixed(name).key())
     }
@@ -89,6 +96,11 @@ impl Handle {
             Collected { in_pipeline: true, .. } => Mode::Pipeline,
             _ => Mode::Atomic,
         }
+    }
+
+    /// Also true inside a transaction that is part of one.
+    pub fn is_in_pipeline(&self) -> bool {
+        self.collected.borrow().in_pipeline
     }
 
     /// For methods that have no place in a pipeline or a transaction.
@@ -132,6 +144,11 @@ impl Handle {
         self.encode(&mut self.collected.borrow_mut().batch, command, values)
     }
 
+    /// Lends `work` the batch of the pipeline or transaction. It may run no userland code.
+    pub fn with_collected<T>(&self, work: impl FnOnce(&mut Batch) -> T) -> T {
+        work(&mut self.collected.borrow_mut().batch)
+    }
+
     /// Like `collect`. False if there is no pipeline or transaction to add it to.
     #[inline(always)]
     pub fn collect_plain(&self, command: &'static Command, call: PlainCall<'_>) -> bool {
@@ -155,9 +172,14 @@ impl Handle {
 
     #[inline]
     pub fn execute(&self, batch: &mut Batch) -> Result<Answers> {
-        let options = SendOptions::until(self.client.deadline());
+        self.execute_on(Claim::Any, batch)
+    }
+
+    #[inline]
+    pub fn execute_on(&self, claim: Claim, batch: &mut Batch) -> Result<Answers> {
+        let (binding, watches, deadline) = (self.binding, Some(&*self.watches), self.client.deadline());
         let answers =
-            self.client.execute(batch, SendOptions { binding: self.binding, watches: Some(&self.watches), ..options });
+            self.client.execute(batch, SendOptions { binding, watches, claim, ..SendOptions::until(deadline) });
         answers.inspect(|answers| self.current.set(answers.last_place.or(self.current.get())))
     }
 
@@ -212,7 +234,6 @@ impl Handle {
     }
 
     pub fn watch(&self, arguments: &[Value<'_>]) -> Result<()> {
-        self.require_atomic("watch")?;
         self.refuse_behind_proxy("a proxy passes no transactions")?;
         let mut batch = Batch::default();
         self.encode(&mut batch, &WATCH, arguments)?;
@@ -223,8 +244,9 @@ impl Handle {
         self.watches.end(&self.client, self.binding);
     }
 
-    pub fn is_watching(&self) -> bool {
-        !self.watches.is_empty()
+    /// The place and pin of each watch.
+    pub fn watched(&self) -> Vec<(Place, u64)> {
+        self.watches.held()
     }
 
     /// Forgets a pipeline, transaction, watch or subscription.
@@ -237,12 +259,25 @@ impl Handle {
     /// Notes an error reply as the last error. `Ok` if the caller sees it as false; any other error is given back.
     /// `subject` names a call that raises a notice then, and the notice is returned.
     #[cold]
-    pub fn tolerate(&self, error: &Error, subject: Option<String>) -> Result<Option<String>> {
+    pub fn tolerate(
+        &self,
+        error: &Error,
+        request: Option<&Request>,
+        subject: Option<String>,
+    ) -> Result<Option<String>> {
         let Some(line) = error.reply() else { return Err(error.clone()) };
-        let text = if error.has_remark() { error.to_string() } else { line.text() };
+        let text = if error.remark().is_empty() { line.text() } else { error.to_string() };
         self.client.shared.last_error.replace(Some(text.clone()));
         let mode = self.client.options().errors;
-        if mode == ErrorMode::Throw || !line.is_soft() {
+        let gives_array = request.is_some_and(|request| request.shape.is_array());
+        let is_write = request.is_some_and(|request| request.access != Access::Read);
+        let is_false = match mode {
+            ErrorMode::Throw => false,
+            ErrorMode::Notice | ErrorMode::Silent => line.is_soft(),
+            ErrorMode::AsRedis => line.is_soft() || gives_array,
+            ErrorMode::AsRedisCluster => !line.code().is_redirect() && (line.is_soft() || gives_array || is_write),
+        };
+        if !is_false {
             return Err(error.clone());
         }
         let subject = subject.filter(|_| mode == ErrorMode::Notice);

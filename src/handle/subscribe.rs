@@ -1,5 +1,7 @@
 //! The loop of `subscribe()` and its kin.
 
+use std::time::Instant;
+
 use super::Handle;
 use crate::error::{Error, Result};
 use crate::exec::{Message, NameKind, Subscription};
@@ -27,14 +29,32 @@ impl Handle {
         ended
     }
 
+    pub fn is_subscribed(&self) -> bool {
+        self.subscription.borrow().is_some()
+    }
+
+    /// Adds names to the subscription that is running, and gives them as the server knows them.
+    pub fn subscribe_also(&self, names: &[Vec<u8>], kind: NameKind) -> Result<Vec<Vec<u8>>> {
+        match self.subscription.borrow_mut().as_mut().filter(|running| running.kind() == kind) {
+            Some(running) => running.join(&self.client, self.binding, names),
+            None => Err(Error::refused("one object cannot listen to channels, patterns and shard channels at once")),
+        }
+    }
+
     fn listen(&self, listener: &dyn Listener) -> Result<()> {
-        let receive =
-            || Some(self.subscription.borrow_mut().as_mut().filter(|own| !own.is_empty())?.receive(&self.client));
+        let receive = |limit| {
+            Some(self.subscription.borrow_mut().as_mut().filter(|own| !own.is_empty())?.receive(&self.client, limit))
+        };
+        let next_limit = || self.client.options().longest_wait.map(|longest| Instant::now() + longest);
         let is_wanted =
             |message: &Message<'_>| self.subscription.borrow().as_ref().is_some_and(|own| own.wants(message));
-        while let Some(delivery) = receive() {
+        let mut limit = next_limit();
+        while let Some(delivery) = receive(limit) {
             // What did arrive is delivered before a failure is told.
             delivery.messages().filter(is_wanted).try_for_each(|message| listener.receive(&message))?;
+            if limit.is_some() && delivery.messages().next().is_some() {
+                limit = next_limit();
+            }
             delivery.failure.map_or_else(|| listener.run_signal_handlers(), Err)?;
         }
         Ok(())

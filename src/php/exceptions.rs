@@ -74,7 +74,7 @@ fn build(error: &Error) -> Result<Zval> {
         ErrorKind::Userland => return Err(error.clone()),
         ErrorKind::Value => return with_message("ValueError", error.message()),
         ErrorKind::Type => return with_message("TypeError", error.message()),
-        ErrorKind::Refused | ErrorKind::Immovable => &BASE,
+        ErrorKind::Refused | ErrorKind::Unconstructed | ErrorKind::Immovable => &BASE,
         ErrorKind::Connection | ErrorKind::Misconfigured => &CONNECTION,
         ErrorKind::Auth => &AUTH,
         ErrorKind::OutcomeUnknown => &OUTCOME_UNKNOWN,
@@ -102,17 +102,20 @@ pub fn throw(error: &Error, results: Option<Zval>) -> Error {
 
 #[cold]
 pub fn throw_wrong_count(call: &mut Call<'_>) -> Zval {
-    let (params, given) = (call.method.params, call.arguments().len());
-    let required = params.iter().filter(|param| param.is_required()).count();
-    let complaint = match given {
-        _ if call.has_unknown_named_arguments() => "does not accept unknown named parameters".to_owned(),
-        _ if given < required => format!("expects at least {required} argument(s), {given} given"),
-        _ => format!("expects at most {} argument(s), {given} given", params.len()),
-    };
     call.hide_secrets();
-    let message = format!("{}::{}() {complaint}", call.class_name(), call.method.name);
-    if let Ok(object) = engine::catching_fatal(|| with_message("ArgumentCountError", &message)) {
-        engine::throw(object);
+    if call.has_unknown_named_arguments() {
+        let message = format!("{}::{}() does not accept unknown named parameters", call.class_name(), call.method.name);
+        throw_as("ArgumentCountError", &message);
+    } else {
+        let params = call.method.params;
+        let most = params.last().is_none_or(|last| !last.is_variadic).then_some(params.len());
+        engine::throw_wrong_count(params.iter().filter(|param| param.is_required()).count(), most);
     }
     engine::null()
+}
+
+pub fn throw_as(class: &str, message: &str) {
+    if let Ok(object) = engine::catching_fatal(|| with_message(class, message)) {
+        engine::throw(object);
+    }
 }

@@ -3,8 +3,9 @@
 mod classes;
 mod convert;
 #[allow(unsafe_code)]
-mod engine;
+pub mod engine;
 mod exceptions;
+mod phpredis;
 mod settings;
 mod stubs;
 
@@ -34,9 +35,11 @@ fn start(_kind: i32, module_number: i32) -> i32 {
                 warn: engine::warn,
             });
             engine::register_settings(&settings::SETTINGS, module_number);
-            engine::register(&stubs::all_classes(), serve)
-                .map_err(|error| engine::log_error(&format!("redis_shard: {error}")))
-                .ok()
+            let started = engine::serve_with(serve).and_then(|()| {
+                engine::register(&stubs::all_classes());
+                if settings::is_on(settings::PHPREDIS) { phpredis::provide() } else { Ok(()) }
+            });
+            started.map_err(|error| engine::log_error(&format!("redis_shard: {error}"))).ok()
         })
         .flatten(),
     )
@@ -56,7 +59,8 @@ extern "C" fn info(module: *mut ModuleEntry) {
     engine::enter(|| {
         let version = ("Version".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
         let counts = pool::stats().map(|(name, count)| (format!("Pool: {name}"), count.to_string()));
-        engine::print_info(module, &[&[version][..], &counts].concat());
+        engine::print_info(&[&[version][..], &counts].concat());
+        engine::print_settings(module);
     });
 }
 
@@ -84,7 +88,10 @@ fn serve(call: &mut Call<'_>, crash: Option<Error>) -> Zval {
     }
     result.unwrap_or_else(|error| {
         call.hide_secrets();
-        exceptions::throw(&error, None);
+        match call.method.as_phpredis {
+            Some(_) => phpredis::throw(call, &error),
+            None => drop(exceptions::throw(&error, None)),
+        }
         engine::null()
     })
 }

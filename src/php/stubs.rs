@@ -35,7 +35,7 @@ fn file(class: &Class) -> String {
     let mut doc = vec![class.doc.to_owned()];
     let implements = class.interface.map(|interface| format!(" implements \\{}", interface.name)).unwrap_or_default();
     let head = match class.kind {
-        ClassKind::Open => format!("class {name}{implements}"),
+        ClassKind::Open | ClassKind::Serializable => format!("class {name}{implements}"),
         ClassKind::Final => format!("final class {name}{implements}"),
         ClassKind::Interface => format!("interface {name}"),
         ClassKind::Iterator => {

@@ -133,6 +133,11 @@ impl ErrorLine<'_> {
 }
 
 impl ErrorCode {
+    /// A Cluster gives it for a command that it cannot place here and now.
+    pub fn is_redirect(self) -> bool {
+        matches!(self, Self::Moved | Self::Ask | Self::TryAgain | Self::ClusterDown)
+    }
+
     /// A restart, a failover or a full server gives it for a while.
     pub fn is_passing(self) -> bool {
         use ErrorCode::*;

@@ -137,6 +137,14 @@ impl Topology {
         }
     }
 
+    /// Like `node_places`, with no I/O.
+    pub fn known_node_places(&self) -> Vec<Place> {
+        match self {
+            Self::Shards(shards) => (0..shards.count()).collect(),
+            Self::Cluster(cluster) => cluster.known_primaries(),
+        }
+    }
+
     /// A list may name one database twice.
     #[inline]
     pub fn is_same_database(&self, one: Place, other: Place) -> bool {

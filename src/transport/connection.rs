@@ -81,17 +81,12 @@ impl Connection {
             expected: VecDeque::new(),
             open_setups: 0,
             db: 0,
-            proven_dbs: smallvec![0],
+            proven_dbs: SmallVec::new(),
             multi_proven: false,
             has_answered: false,
             silent_since: None,
         });
-        if let Some(login) = &server.credentials {
-            match &login.user {
-                Some(user) => connection.setup(Setup::Login, &[b"AUTH", user, &login.password]),
-                None => connection.setup(Setup::Login, &[b"AUTH", &login.password]),
-            }
-        }
+        connection.log_in(server);
         if server.role != Role::Unchecked {
             connection.setup(Setup::Role, &[b"ROLE"]);
         }
@@ -99,6 +94,18 @@ impl Connection {
             connection.setup(Setup::ReadOnly, &[b"READONLY"]);
         }
         Ok(connection)
+    }
+
+    /// Makes it a connection of `server`, which has the same host. It is not ready until the login has succeeded.
+    pub fn log_in(&mut self, server: &Arc<Server>) {
+        // The new user may be denied what the old one has proven.
+        (self.server, self.proven_dbs, self.multi_proven) = (Arc::clone(server), smallvec![self.db], false);
+        if let Some(login) = &server.credentials {
+            match &login.user {
+                Some(user) => self.setup(Setup::Login, &[b"AUTH", user, &login.password]),
+                None => self.setup(Setup::Login, &[b"AUTH", &login.password]),
+            }
+        }
     }
 
     fn setup(&mut self, setup: Setup, command: &[&[u8]]) {
@@ -110,8 +117,10 @@ impl Connection {
     /// Proves, once on a socket, what `batch` relies on. Sent blindly behind a refused SELECT or MULTI, its
     /// commands would run in the wrong db or outside the transaction.
     pub fn prepare(&mut self, batch: &ServerBatch) {
+        // A socket starts in db 0, but until it is answered nothing shows that it needs no login.
+        let is_untried = batch.last_db.is_none() && !self.has_answered && self.open_setups == 0;
         for &db in &batch.dbs {
-            if !self.proven_dbs.contains(&db) {
+            if is_untried || !self.proven_dbs.contains(&db) {
                 self.setup(Setup::Select(db), &[b"SELECT", itoa::Buffer::new().format(db).as_bytes()]);
                 self.proven_dbs.push(db);
                 self.db = db;
@@ -132,7 +141,7 @@ impl Connection {
         if self.opening_since.take().is_some() {
             dial::note_success(&self.server.host);
         }
-        if let Some(&db) = batch.dbs.first().filter(|&&db| db != self.db) {
+        if let Some(&db) = batch.dbs.first().filter(|&&db| db != self.db && batch.last_db.is_some()) {
             write_select(self.outbox.ready(), db);
             self.expected.push_back(Expect::Select);
         }

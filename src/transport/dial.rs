@@ -45,7 +45,8 @@ pub fn addresses(host: &Host, patience: Duration) -> Result<Vec<SocketAddrAny>, 
     let found = match NAMES.get(host).filter(|&(until, _)| now < until) {
         Some((_, found)) => found,
         None => {
-            let found: Vec<_> = (name, port).to_socket_addrs().map_err(|cause| cause.to_string())?.collect();
+            let found: Vec<_> =
+                (name, port).to_socket_addrs().map_err(|cause| format!("getaddrinfo for {name}: {cause}"))?.collect();
             NAMES.set(host.clone(), (now + NAME_LIFETIME, found.clone()));
             found
         }

@@ -271,7 +271,7 @@ impl Exchange<'_> {
                             batch.connect_timeout.min(self.options.deadline - self.started),
                         );
                     }
-                    self.abort(position, Failure::unreached("timed out"));
+                    self.abort(position, Failure::unreached("Connection timed out"));
                 }
                 // The socket is kept, so that a lock's release follows its SET on a slow server.
                 None if (batch.listens || self.options.linger.is_some()) && entry.loaded_at.is_some() => {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Fault};
 use crate::resp::{MAX_DEPTH, ScanError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,16 +30,22 @@ impl Cause {
 pub struct Failure {
     pub cause: Cause,
     detail: String,
+    fault: Option<Fault>,
 }
 
 impl Failure {
     #[cold]
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause, detail: detail.into() }
+        let fault = matches!(cause, Cause::Lost | Cause::TimedOut).then_some(Fault::Unanswered);
+        Self { cause, detail: detail.into(), fault }
+    }
+
+    pub(super) fn with_fault(self, fault: Fault) -> Self {
+        Self { fault: Some(fault), ..self }
     }
 
     pub(super) fn unreached(why: impl Display) -> Self {
-        Self::new(Cause::Unreached, format!("cannot connect: {why}"))
+        Self::new(Cause::Unreached, format!("cannot connect: {why}")).with_fault(Fault::Unreached(why.to_string()))
     }
 
     pub(super) fn tls_refused(why: impl Display) -> Self {
@@ -68,7 +74,7 @@ impl Failure {
             Cause::PoolExhausted => ErrorKind::PoolExhausted,
             Cause::Oversized => ErrorKind::Refused,
         };
-        Error::on_shard(kind, shard, &self.detail)
+        Error::on_shard(kind, shard, &self.detail).with_fault(self.fault.clone())
     }
 
     /// The error of a write that had been sent.

@@ -32,6 +32,35 @@ impl Owner {
         pool().find(self.0, server, Claim::Any, Instant::now()).is_some()
     }
 
+    /// Unlike `has_connection_to`, it does not count idle ones.
+    pub fn holds_connection_to(&self, server: &Arc<Server>) -> bool {
+        pool().entries.iter().any(|entry| entry.holder == Some(self.0) && entry.connection.server == *server)
+    }
+
+    /// The host and TLS of `server`, with a login that a socket at hand has.
+    pub fn with_any_login(&self, server: &Arc<Server>) -> Option<Arc<Server>> {
+        let is_at_hand = |entry: &&Pooled| entry.holder.map_or(self.0.is_persistent, |holder| holder == self.0);
+        let is_alike =
+            |other: &&Arc<Server>| (&other.host, &other.tls, other.role) == (&server.host, &server.tls, server.role);
+        let pool = pool();
+        let servers = pool.entries.iter().filter(is_at_hand).map(|entry| &entry.connection.server).filter(is_alike);
+        servers.min_by_key(|other| *other != server).cloned()
+    }
+
+    /// Gives its own socket for `from` the login of `to`, unless one with that login is at hand. This saves a connect.
+    pub fn change_login(&self, from: &Arc<Server>, to: &Arc<Server>) {
+        // No command takes a login back.
+        if to.credentials.is_none() || self.has_connection_to(to) {
+            return;
+        }
+        let is_own = |entry: &&mut Pooled| {
+            entry.holder == Some(self.0) && entry.pin.is_none() && entry.connection.server == *from
+        };
+        if let Some(entry) = pool().entries.iter_mut().find(is_own) {
+            entry.connection.log_in(to);
+        }
+    }
+
     pub(super) fn check_out(&self, batch: &ServerBatch, now: Instant) -> Option<(Lease, Box<Connection>)> {
         let mut pool = pool();
         let index = pool.find(self.0, &batch.server, batch.claim, now)?;

@@ -112,6 +112,11 @@ impl ServerBatch {
         }
     }
 
+    /// Has the connection prove `db`, for a batch with no commands. The socket need not end up in that db.
+    pub fn prove_db(&mut self, db: u32) {
+        self.dbs.push(db);
+    }
+
     /// Adds encoded commands, which will get that many replies.
     #[inline(always)]
     pub fn push(&mut self, wire: &[u8], replies: usize) {

@@ -2,6 +2,7 @@
 
 use super::failure::{Cause, Failure};
 use crate::config::Server;
+use crate::error::Fault;
 use crate::resp::{ErrorCode, ErrorLine, Reply};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +52,8 @@ impl Setup {
         } else {
             ""
         };
-        Err(Failure::new(cause, format!("{what}: {}{hint}", explain(reply, server))))
+        let words = explain(reply, server);
+        Err(Failure::new(cause, format!("{what}: {words}{hint}")).with_fault(Fault::SetupRefused(words)))
     }
 }
 

@@ -2144,7 +2144,8 @@ class RedisShard implements \RedisShard\Commands
         string|null $start = null,
         string|null $end = null,
         int $count = -1,
-        string|null $consumer = null
+        string|null $consumer = null,
+        int $idle = 0
     ) {
     }
 

@@ -13,6 +13,9 @@ mod sorted_sets;
 mod streams;
 mod strings;
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 pub use keys::WATCH;
 pub use scans::COMMANDS as SCANS;
 
@@ -34,6 +37,13 @@ pub fn all() -> impl Iterator<Item = &'static Command> {
     ]
     .into_iter()
     .flatten()
+}
+
+/// By its method's name, in any case.
+pub fn find(name: &[u8]) -> Option<&'static Command> {
+    static BY_NAME: LazyLock<HashMap<Vec<u8>, &Command>> =
+        LazyLock::new(|| all().map(|command| (command.name.as_bytes().to_ascii_lowercase(), command)).collect());
+    BY_NAME.get(&name.to_ascii_lowercase()).copied()
 }
 
 /// What every group needs to write its rows.

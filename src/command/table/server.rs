@@ -72,7 +72,9 @@ fn client(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
     let subcommand = &arguments[0];
     raw::check(encoder, b"CLIENT", subcommand)?;
     encoder.shape(
-        subcommand.choice(&[("LIST", ClientList), ("INFO", ClientInfo), ("TRACKINGINFO", Pairs)]).unwrap_or(Any),
+        subcommand
+            .choice(&[("LIST", ClientList), ("INFO", ClientInfo), ("TRACKINGINFO", Pairs), ("GETNAME", Text)])
+            .unwrap_or(Any),
     );
     encoder.text(subcommand)?;
     for item in arguments[1].items() {

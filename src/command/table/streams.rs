@@ -25,7 +25,7 @@ pub const COMMANDS: &[Command] = &[
     cmd("xRead", &[STREAMS, COUNT, BLOCK], Streams, "Reads streams of one shard, waiting `$block` ms.").with(read),
     cmd("xReadGroup", &[GROUP.after("GROUP"), CONSUMER, STREAMS, COUNT, BLOCK], Streams, "Reads streams as a group's consumer, waiting `$block` ms.").with(read),
     cmd("xAck", &[KEY, GROUP, texts("ids")], Int, "Acknowledges entries."),
-    cmd("xPending", &[KEY, GROUP, maybe_text("start"), maybe_text("end"), int("count").or("-1"), maybe_text("consumer")], Any, "Describes unacknowledged entries."),
+    cmd("xPending", &[KEY, GROUP, maybe_text("start"), maybe_text("end"), int("count").or("-1"), maybe_text("consumer"), int("idle").or("0").after("IDLE")], Any, "Describes unacknowledged entries.").with_options(pending),
     cmd("xClaim", &[KEY, GROUP, CONSUMER, int("min_idle"), texts("ids"), options(CLAIM_OPTIONS).or("[]")], Entries, "Takes over pending entries.").returns("array<array-key, mixed>|false"),
     cmd("xAutoClaim", &[KEY, GROUP, CONSUMER, int("min_idle"), text("start"), COUNT, flag("justid", "JUSTID")], AutoClaim, "Takes over entries that have been pending too long."),
     cmd("xGroup", &[text("operation"), maybe_key("key"), maybe_text("group"), maybe_text("id_or_consumer"), flag("mkstream", "MKSTREAM"), int("entries_read").or("-2").after("ENTRIESREAD")], Any, "Manages consumer groups.").with(group),
@@ -53,6 +53,10 @@ fn group(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
     encoder
         .params(..arguments[0].choice(&[("HELP", 1), ("DESTROY", 3)]).unwrap_or(4 + usize::from(creates)), arguments)?;
     if creates || sets_id { done(encoder.params(5.., arguments)?) } else { Ok(()) }
+}
+
+fn pending(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    done(encoder.params(..2, arguments)?.params(6.., arguments)?.params(2..6, arguments)?)
 }
 
 fn read(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {

@@ -12,7 +12,7 @@ use super::{Binding, Client, SendOptions};
 use crate::command::{Batch, Keys, Routing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::routing::placement::Key;
-use crate::routing::{OWN_KEYS, Place, Shards};
+use crate::routing::{OWN_KEYS, Place, Shards, Topology};
 
 /// Each shard has its own counters under this name, so they never move.
 pub const ID_KEYS: &[u8] = b"_id_";
@@ -43,6 +43,19 @@ pub(super) fn bring_keys(client: &Client, batch: &Batch, options: SendOptions<'_
     }
 }
 
+/// For a caller that places keys itself. Gives the relocations whose key was still to move.
+pub fn move_keys(client: &Client, mut relocations: Vec<Relocation>, deadline: Instant) -> Result<Vec<Relocation>> {
+    tidy(&client.topology, &mut relocations);
+    let moves = still_there(client, relocations, deadline)?;
+    move_all(client, &moves, deadline).map_err(not_sent).map(|()| moves)
+}
+
+fn tidy(topology: &Topology, relocations: &mut Vec<Relocation>) {
+    relocations.retain(|relocation| !topology.is_same_database(relocation.from, relocation.to));
+    relocations.sort();
+    relocations.dedup();
+}
+
 fn not_sent(error: Error) -> Error {
     if error.kind() == ErrorKind::OutcomeUnknown { error.with_known_outcome("the command was not sent") } else { error }
 }
@@ -59,11 +72,8 @@ impl Needs {
                 batch.keys(request).for_each(|key| needs.add(client, shards, key, options.binding));
             }
         }
-        for list in [&mut needs.moves, &mut needs.copies] {
-            list.retain(|relocation| !shards.is_same_database(relocation.from, relocation.to));
-            list.sort();
-            list.dedup();
-        }
+        tidy(&client.topology, &mut needs.moves);
+        tidy(&client.topology, &mut needs.copies);
         needs
     }
 
@@ -96,6 +106,13 @@ fn bring(client: &Client, needs: Needs, options: SendOptions<'_>) -> Result<()> 
     {
         return Err(too_large(client, &relocation.key, size));
     }
+    move_all(client, &moves, deadline)?;
+    still_there(client, needs.copies, deadline)?
+        .iter()
+        .try_for_each(|relocation| kept::copy(client, relocation, deadline))
+}
+
+fn move_all(client: &Client, moves: &[Relocation], deadline: Instant) -> Result<()> {
     for relocations in moves.chunks(KEYS_AT_ONCE) {
         let mut doubles = Vec::new();
         for (relocation, ending) in relocations.iter().zip(carry(client, relocations, Urgency::Demanded, &|| deadline)?)
@@ -108,9 +125,7 @@ fn bring(client: &Client, needs: Needs, options: SendOptions<'_>) -> Result<()> 
         }
         kept::note_conflicts(client, doubles, deadline)?;
     }
-    still_there(client, needs.copies, deadline)?
-        .iter()
-        .try_for_each(|relocation| kept::copy(client, relocation, deadline))
+    Ok(())
 }
 
 /// The relocations whose key is on its old shard, or on its way from there.

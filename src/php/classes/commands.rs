@@ -8,6 +8,7 @@ use crate::command::{self, Batch, Command, MOST_PLAIN, PlainCall};
 use crate::error::quoted;
 use crate::exec::{Message, NameKind};
 use crate::handle::{Cursor, Handle, Listener, Mode};
+use crate::php::convert::arguments::Values;
 use crate::php::engine::Map;
 
 const CALL: &[Param] =
@@ -38,22 +39,42 @@ const METHODS: &[Method] = &[
     Method::new("id", ID, "int|false", "Gives a cyclic id from 1 to `$max`, counted on the current shard.", id),
 ];
 
-type Run = fn(&Call<'_>) -> Result<Zval>;
+pub type Run = fn(&Call<'_>) -> Result<Zval>;
 
 pub fn methods() -> Vec<Method> {
     let method = |command: &'static Command, run: Run| Method {
         command: Some(command),
         ..Method::new(command.name, command.params, command.doc_type(), command.doc, run)
     };
-    let collectable = |command: &'static Command| match command.plain_arity() {
-        Some(arity) => Method { shortcut: Some(COLLECTORS[arity - 1]), ..method(command, RUNNERS[arity - 1]) },
-        None => method(command, convert_and_submit),
-    };
+    let collectable = |command: &'static Command| with_plain_path::<OwnWay>(method(command, convert_and_submit));
     let unqueued = command::SCANS.iter().map(|command| method(command, scan)).chain([method(&command::WATCH, watch)]);
     METHODS.iter().copied().chain(command::all().map(collectable)).chain(unqueued).collect()
 }
 
-fn command_of(call: &Call<'_>) -> &'static Command {
+/// How a class runs the calls that are not plain.
+pub trait GeneralPath {
+    fn run(call: &Call<'_>) -> Result<Zval>;
+}
+
+struct OwnWay;
+
+impl GeneralPath for OwnWay {
+    fn run(call: &Call<'_>) -> Result<Zval> {
+        convert_and_submit(call)
+    }
+}
+
+/// Gives a command's method the fast path for calls that need no conversion, if it has such calls.
+pub fn with_plain_path<G: GeneralPath>(method: Method) -> Method {
+    let collectors: [fn(&Call<'_>) -> bool; MOST_PLAIN] = [collect_plain::<0>, collect_plain::<1>, collect_plain::<2>];
+    let runners: [Run; MOST_PLAIN] = [run_plain::<0, G>, run_plain::<1, G>, run_plain::<2, G>];
+    match method.command.and_then(Command::plain_arity) {
+        Some(arity) => Method { shortcut: Some(collectors[arity - 1]), run: runners[arity - 1], ..method },
+        None => method,
+    }
+}
+
+pub fn command_of(call: &Call<'_>) -> &'static Command {
     call.method.command.unwrap_or(&FORWARDED)
 }
 
@@ -72,9 +93,6 @@ fn plain_strings<'a, const N: usize>(call: &'a Call<'_>, handle: &Handle) -> Opt
     Some((engine::bytes_of(key)?, others))
 }
 
-const COLLECTORS: [fn(&Call<'_>) -> bool; MOST_PLAIN] = [collect_plain::<0>, collect_plain::<1>, collect_plain::<2>];
-const RUNNERS: [Run; MOST_PLAIN] = [run_plain::<0>, run_plain::<1>, run_plain::<2>];
-
 /// Most of a pipeline's time goes into collecting its calls.
 fn collect_plain<const N: usize>(call: &Call<'_>) -> bool {
     let Some(object) = call.peek_state::<ClientObject>() else { return false };
@@ -83,11 +101,11 @@ fn collect_plain<const N: usize>(call: &Call<'_>) -> bool {
 }
 
 /// The commonest calls need no conversion. In a pipeline or a transaction, `collect_plain` has taken them already.
-fn run_plain<const N: usize>(call: &Call<'_>) -> Result<Zval> {
+fn run_plain<const N: usize, G: GeneralPath>(call: &Call<'_>) -> Result<Zval> {
     let handle = &call.state::<ClientObject>()?.handle;
     let strings = plain_strings::<N>(call, handle);
     let Some(plain) = strings.as_ref().and_then(|(key, others)| PlainCall::new(key, others)) else {
-        return convert_and_submit(call);
+        return G::run(call);
     };
     handle.with_batch(|batch| {
         plain.write(batch, command_of(call), &handle.client.options().prefix);
@@ -114,12 +132,12 @@ fn submit(call: &Call<'_>, handle: &Handle, values: &[Value<'_>]) -> Result<Zval
     handle.with_batch(|batch| handle.encode(batch, command_of(call), values).and_then(|()| run_now(handle, batch)))
 }
 
-fn run_now(handle: &Handle, batch: &mut Batch) -> Result<Zval> {
+pub fn run_now(handle: &Handle, batch: &mut Batch) -> Result<Zval> {
     let answers = handle.execute(batch)?;
     Results::new(handle, batch, &answers).of_call()
 }
 
-fn begin(call: &Call<'_>, mode: Mode) -> Result<Zval> {
+pub fn begin(call: &Call<'_>, mode: Mode) -> Result<Zval> {
     call.state::<ClientObject>()?.handle.begin(mode).map(|()| call.this())
 }
 
@@ -147,7 +165,9 @@ fn exec(call: &Call<'_>) -> Result<Zval> {
 }
 
 fn watch(call: &Call<'_>) -> Result<Zval> {
-    call.state::<ClientObject>()?.handle.watch(&values_of(call)?).map(|()| engine::boolean(true))
+    let (values, handle) = (values_of(call)?, &call.state::<ClientObject>()?.handle);
+    handle.require_atomic("watch")?;
+    handle.watch(&values).map(|()| engine::boolean(true))
 }
 
 fn unwatch(call: &Call<'_>) -> Result<Zval> {
@@ -157,8 +177,12 @@ fn unwatch(call: &Call<'_>) -> Result<Zval> {
     Ok(engine::boolean(true))
 }
 
-fn scan(call: &Call<'_>) -> Result<Zval> {
-    let (handle, command, mut values) = (&call.state::<ClientObject>()?.handle, command_of(call), values_of(call)?);
+pub fn scan(call: &Call<'_>) -> Result<Zval> {
+    scan_on(call, &call.state::<ClientObject>()?.handle, command_of(call), values_of(call)?)
+}
+
+/// `values` has one for each parameter of `command`. The cursor is also the call's argument at its position.
+pub fn scan_on(call: &Call<'_>, handle: &Handle, command: &'static Command, mut values: Values<'_>) -> Result<Zval> {
     let at = command.params.iter().position(|param| matches!(param.kind, ParamKind::Cursor)).unwrap_or(0);
     let cursor = match &values[at] {
         Value::Null | Value::Bool(false) => 0,
@@ -183,7 +207,7 @@ fn id(call: &Call<'_>) -> Result<Zval> {
     handle
         .id(name, values[1].int().unwrap_or(0))
         .map(engine::int)
-        .or_else(|error| super::results::false_for(handle, &error, subject()))
+        .or_else(|error| super::results::false_for(handle, &error, None, subject()))
 }
 
 struct Callback<'a>(&'a Call<'a>);
@@ -210,7 +234,11 @@ fn subscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
 }
 
 fn unsubscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
-    let left = call.state::<ClientObject>()?.handle.unsubscribe(&names(call)?, kind);
+    unsubscribe_names(&call.state::<ClientObject>()?.handle, &names(call)?, kind)
+}
+
+pub fn unsubscribe_names(handle: &Handle, names: &[Vec<u8>], kind: NameKind) -> Result<Zval> {
+    let left = handle.unsubscribe(names, kind);
     engine::catching_fatal(|| {
         let mut map = Map::with_capacity(left.len());
         left.iter().for_each(|(name, was_subscribed)| map.insert(name, engine::boolean(*was_subscribed)));

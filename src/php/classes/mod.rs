@@ -1,14 +1,15 @@
 //! Each class's methods: convert the arguments, call the core, convert the result.
 
-mod commands;
+pub mod commands;
 mod keys;
 mod lock;
 mod moves;
-mod options;
+pub mod options;
 mod queue;
-mod results;
+pub mod results;
 mod shard;
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -25,16 +26,22 @@ const NO_CONSTRUCTOR: Method = Method {
     ..Method::new("__construct", &[], "", "Only the extension makes these.", |_| Ok(engine::null()))
 };
 
-/// The state of a `RedisShard` or a `Node`.
-struct ClientObject {
-    handle: Handle,
+/// The state of an object that has the commands.
+pub struct ClientObject {
+    pub handle: Handle,
+    /// What a class of phpredis's keeps beside it.
+    pub attachment: Option<Rc<dyn Any>>,
     /// Kept, so that `redis($key)->multi()` and a later `redis($key)->exec()` are one transaction.
     nodes: RefCell<HashMap<Binding, Rc<ClientObject>>>,
 }
 
 impl ClientObject {
     fn new(handle: Handle) -> Rc<Self> {
-        Rc::new(Self { handle, nodes: RefCell::default() })
+        Self::with_attachment(handle, None)
+    }
+
+    pub fn with_attachment(handle: Handle, attachment: Option<Rc<dyn Any>>) -> Rc<Self> {
+        Rc::new(Self { handle, attachment, nodes: RefCell::default() })
     }
 
     fn unbound(client: Client) -> Rc<Self> {
@@ -47,22 +54,23 @@ impl ClientObject {
 }
 
 /// What every class needs to write its methods.
-mod prelude {
-    pub(super) use super::{ClientObject, NO_CONSTRUCTOR};
-    pub(super) use crate::command::param::{
+pub mod prelude {
+    pub use super::ClientObject;
+    pub(super) use super::NO_CONSTRUCTOR;
+    pub use crate::command::param::{
         Param, ParamKind, array, boolean, callable, float, int, key, loose, maybe_text, param, text,
     };
-    pub(super) use crate::error::{Error, ErrorKind, Result};
-    pub(super) use crate::php::convert::arguments::{self, to_zval, values_of};
-    pub(super) use crate::php::engine::{self, Call, Class, Method, Zval};
-    pub(super) use crate::value::Value;
+    pub use crate::error::{Error, ErrorKind, Result};
+    pub use crate::php::convert::arguments::{self, to_zval, values_of};
+    pub use crate::php::engine::{self, Call, Class, Method, Zval};
+    pub use crate::value::Value;
 
-    pub(super) fn text_or_null(text: Option<String>) -> Result<Zval> {
+    pub fn text_or_null(text: Option<String>) -> Result<Zval> {
         to_zval(&text.as_deref().map_or(Value::Null, Value::from))
     }
 
     /// Names the argument that a value's error is about.
-    pub(super) fn about<T>(name: &str, result: Result<T>) -> Result<T> {
+    pub fn about<T>(name: &str, result: Result<T>) -> Result<T> {
         result.map_err(|error| error.reworded(error.kind(), format!("${name} {error}")))
     }
 }

@@ -3,20 +3,20 @@
 use super::prelude::*;
 use crate::codec::Compression;
 use crate::command::param::stored;
-use crate::config::{Packing, Serializer};
+use crate::config::{Options, Packing, Serializer};
 use crate::php::convert::packing::{self, Unpacker};
 use crate::php::engine::Constant::{self, Int, Word};
 
-const OPT_SERIALIZER: i64 = 1;
-const OPT_PREFIX: i64 = 2;
-const OPT_READ_TIMEOUT: i64 = 3;
-const OPT_SCAN: i64 = 4;
-const OPT_TCP_KEEPALIVE: i64 = 6;
-const OPT_COMPRESSION: i64 = 7;
-const OPT_REPLY_LITERAL: i64 = 8;
-const OPT_COMPRESSION_LEVEL: i64 = 9;
-const OPT_NULL_MULTIBULK_AS_NULL: i64 = 10;
-const OPT_PACK_IGNORE_NUMBERS: i64 = 15;
+pub const OPT_SERIALIZER: i64 = 1;
+pub const OPT_PREFIX: i64 = 2;
+pub const OPT_READ_TIMEOUT: i64 = 3;
+pub const OPT_SCAN: i64 = 4;
+pub const OPT_TCP_KEEPALIVE: i64 = 6;
+pub const OPT_COMPRESSION: i64 = 7;
+pub const OPT_REPLY_LITERAL: i64 = 8;
+pub const OPT_COMPRESSION_LEVEL: i64 = 9;
+pub const OPT_NULL_MULTIBULK_AS_NULL: i64 = 10;
+pub const OPT_PACK_IGNORE_NUMBERS: i64 = 15;
 
 pub const CONSTANTS: &[(&str, Constant)] = &[
     ("ATOMIC", Int(0)),
@@ -106,10 +106,7 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
         // Daemons pass -1 so that blocking commands may wait, which here they always may.
         OPT_READ_TIMEOUT if value.float().is_some_and(|seconds| seconds <= 0.0) => {}
         OPT_READ_TIMEOUT => options.read_timeout = about("value", value.positive_seconds())?,
-        OPT_SCAN => match about("value", value.int_between(0, 3))? {
-            retries @ ..2 => options.scan_retries = retries == 1,
-            prefixes => options.scan_prefixes = prefixes == 2,
-        },
+        OPT_SCAN => options.set_scan(about("value", value.int_between(0, 3))?),
         // Heartbeats do its job.
         OPT_TCP_KEEPALIVE => {}
         // Off has always been accepted as false or null too.
@@ -126,8 +123,12 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
 
 fn get_option(call: &Call<'_>) -> Result<Zval> {
     let (object, values) = (call.state::<ClientObject>()?, values_of(call)?);
-    let options = object.handle.client.options();
-    let value = match values[0].int().unwrap_or(0) {
+    let value = option_value(&object.handle.client.options(), values[0].int().unwrap_or(0));
+    to_zval(&value.ok_or_else(|| unknown(&values[0]))?)
+}
+
+pub fn option_value(options: &Options, option: i64) -> Option<Value<'static>> {
+    Some(match option {
         OPT_SERIALIZER => Value::Int(options.format.packing.serializer as i64),
         OPT_PREFIX if options.prefix.is_empty() => Value::Null,
         OPT_PREFIX => options.prefix.clone().into(),
@@ -139,27 +140,25 @@ fn get_option(call: &Call<'_>) -> Result<Zval> {
         OPT_PACK_IGNORE_NUMBERS => Value::Bool(options.format.packing.ignores_numbers),
         OPT_REPLY_LITERAL => Value::Int(options.format.literal_status.into()),
         OPT_NULL_MULTIBULK_AS_NULL => Value::Int(options.format.nil_array_as_null.into()),
-        _ => return Err(unknown(&values[0])),
-    };
-    drop(options);
-    to_zval(&value)
+        _ => return None,
+    })
 }
 
-fn last_error(call: &Call<'_>) -> Result<Zval> {
+pub fn last_error(call: &Call<'_>) -> Result<Zval> {
     let error = call.state::<ClientObject>()?.handle.client.shared.last_error.borrow().clone();
     text_or_null(error)
 }
 
-fn clear_last_error(call: &Call<'_>) -> Result<Zval> {
+pub fn clear_last_error(call: &Call<'_>) -> Result<Zval> {
     call.state::<ClientObject>()?.handle.client.shared.last_error.take();
     Ok(engine::boolean(true))
 }
 
-fn transferred(call: &Call<'_>) -> Result<Zval> {
+pub fn transferred(call: &Call<'_>) -> Result<Zval> {
     to_zval(&Value::list(call.state::<ClientObject>()?.handle.client.shared.transferred.get().map(Value::from)))
 }
 
-fn clear_transferred(call: &Call<'_>) -> Result<Zval> {
+pub fn clear_transferred(call: &Call<'_>) -> Result<Zval> {
     call.state::<ClientObject>()?.handle.client.shared.transferred.take();
     Ok(engine::null())
 }
@@ -172,12 +171,12 @@ fn close(call: &Call<'_>) -> Result<Zval> {
     Ok(engine::boolean(true))
 }
 
-fn prefix(call: &Call<'_>) -> Result<Zval> {
+pub fn prefix(call: &Call<'_>) -> Result<Zval> {
     let (object, values) = (call.state::<ClientObject>()?, values_of(call)?);
     to_zval(&object.handle.client.prefixed(values[0].bytes()).full.into())
 }
 
-fn unpacker(call: &Call<'_>) -> Result<Unpacker> {
+pub fn unpacker(call: &Call<'_>) -> Result<Unpacker> {
     Ok(Unpacker::new(call.state::<ClientObject>()?.handle.client.options().format.clone()))
 }
 
@@ -191,12 +190,12 @@ fn unserialize(call: &Call<'_>) -> Result<Zval> {
     Ok(engine::catching_fatal(|| unpacker.unserialize(&text))?.unwrap_or(text))
 }
 
-fn compress(call: &Call<'_>) -> Result<Zval> {
+pub fn compress(call: &Call<'_>) -> Result<Zval> {
     let (packing, text) = (unpacker(call)?.format.packing, values_of(call)?.swap_remove(0));
     to_zval(&packing.compression.compress(text.bytes(), packing.compression_level).map_or(text, Value::from))
 }
 
-fn uncompress(call: &Call<'_>) -> Result<Zval> {
+pub fn uncompress(call: &Call<'_>) -> Result<Zval> {
     let (unpacker, text) = (unpacker(call)?, values_of(call)?.swap_remove(0));
     if text.bytes().is_empty() || unpacker.format.packing.compression == Compression::None {
         return to_zval(&text);
@@ -210,7 +209,7 @@ fn pack(call: &Call<'_>) -> Result<Zval> {
     to_zval(&arguments::convert(call, unpacker(call)?.format.packing)?[0])
 }
 
-fn unpack(call: &Call<'_>) -> Result<Zval> {
+pub fn unpack(call: &Call<'_>) -> Result<Zval> {
     let (unpacker, values) = (unpacker(call)?, values_of(call)?);
     engine::catching_fatal(|| unpacker.unpack(values[0].bytes()))
 }

@@ -5,6 +5,7 @@ use std::slice;
 
 use super::prelude::*;
 use crate::command::{Batch, Request, Words};
+use crate::config::ErrorMode;
 use crate::error::quoted;
 use crate::exec::{Answers, Outcome};
 use crate::handle::{Handle, Mode};
@@ -35,7 +36,13 @@ impl<'a> Results<'a> {
 
     #[inline]
     pub fn of_call(&self) -> Result<Zval> {
-        engine::catching_fatal(|| self.value(&self.batch.requests[0], &self.answers.outcomes[0]))
+        self.of_request(0)
+    }
+
+    /// For a batch with no transaction.
+    #[inline]
+    pub fn of_request(&self, index: usize) -> Result<Zval> {
+        engine::catching_fatal(|| self.value(&self.batch.requests[index], &self.answers.outcomes[index]))
     }
 
     /// The elements of a page, without its cursor.
@@ -95,11 +102,14 @@ impl<'a> Results<'a> {
             Outcome::Committed(inner) => return self.list(inner, requests, failures),
             Outcome::Aborted { requests: count, error } => {
                 requests.take(*count as usize).for_each(drop);
-                error.as_ref().map_or(Ok(engine::boolean(false)), |error| false_for(self.handle, error, None))
+                error.as_ref().map_or(Ok(engine::boolean(false)), |error| false_for(self.handle, error, None, None))
             }
             _ => requests.next().map_or(Ok(engine::null()), |request| self.value(request, outcome)),
         };
-        value.or_else(|error| failures.stand_in(error))
+        // The exceptions of phpredis have no place for the other results.
+        let keeps_results =
+            || !matches!(self.handle.client.options().errors, ErrorMode::AsRedis | ErrorMode::AsRedisCluster);
+        value.or_else(|error| if keeps_results() { failures.stand_in(error) } else { Err(error) })
     }
 
     #[inline(always)]
@@ -130,18 +140,18 @@ impl<'a> Results<'a> {
             }
             Outcome::Failed(error) => {
                 let subject = || format!("{} {}", batch.label(request), quoted(batch.arguments(request).at(0)));
-                false_for(self.handle, error, request.raises_notice.then(subject))
+                false_for(self.handle, error, Some(request), request.raises_notice.then(subject))
             }
             Outcome::Skipped => Ok(engine::boolean(false)),
-            _ => Err(Error::new(ErrorKind::OutcomeUnknown, "no reply came")),
+            _ => outcome.span().map(|_| engine::null()),
         }
     }
 }
 
 /// False for an error reply that the option `errors` lets pass, with a notice about `subject` if one is due.
 #[cold]
-pub fn false_for(handle: &Handle, error: &Error, subject: Option<String>) -> Result<Zval> {
-    if let Some(notice) = handle.tolerate(error, subject)? {
+pub fn false_for(handle: &Handle, error: &Error, request: Option<&Request>, subject: Option<String>) -> Result<Zval> {
+    if let Some(notice) = handle.tolerate(error, request, subject)? {
         engine::notice(&notice)?;
     }
     Ok(engine::boolean(false))

@@ -96,7 +96,7 @@ fn cluster(call: &Call<'_>) -> Result<Zval> {
 fn reinit(call: &Call<'_>) -> Result<Zval> {
     let (values, old) = (values_of(call)?, call.state::<ClientObject>()?);
     old.handle.require_atomic("reinit")?;
-    if old.handle.is_watching() {
+    if !old.handle.watched().is_empty() {
         return Err(Error::refused("reinit() would end a watch(): call unwatch() first"));
     }
     let build = if old.handle.client.topology.shards().is_some() { Client::for_shards } else { Client::for_cluster };

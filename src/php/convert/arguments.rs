@@ -46,7 +46,7 @@ pub fn convert<'a>(call: &'a Call<'_>, packing: Packing) -> Result<Values<'a>> {
             }
             Some(given) => match (param.kind, engine::bytes_of(given)) {
                 (ParamKind::Key | ParamKind::Text, Some(bytes)) => bytes.into(),
-                _ if given.is_null() && param.default.is_some() => Value::Null,
+                _ if given.is_null() && (param.default.is_some() || param.php_type == "string|null") => Value::Null,
                 _ => argument(position).value(given)?,
             },
             None => Value::Null,
@@ -59,6 +59,16 @@ pub fn convert<'a>(call: &'a Call<'_>, packing: Packing) -> Result<Values<'a>> {
 pub fn forwarded<'a>(call: &'a Call<'_>) -> Result<Value<'a>> {
     let argument = Argument { call, param: &call.method.params[1], number: 2, packing: Packing::default() };
     argument.each(&call.arguments()[1], |argument, item| argument.word(item))
+}
+
+/// A value that the first argument holds, as it is stored.
+pub fn packed<'a>(call: &Call<'_>, packing: Packing, given: &'a Zval) -> Result<Value<'a>> {
+    Argument { call, param: &call.method.params[0], number: 1, packing }.stored(given)
+}
+
+/// Scalars and arrays that the first argument holds or names.
+pub fn loose<'a>(call: &Call<'_>, given: &'a Zval) -> Result<Value<'a>> {
+    Argument { call, param: &call.method.params[0], number: 1, packing: Packing::default() }.loose(given, 0)
 }
 
 /// An options array without the entry `name`, and that entry as it is.
@@ -92,10 +102,17 @@ struct Argument<'c> {
 }
 
 impl Argument<'_> {
+    /// The classes of phpredis cast what ours refuse.
+    fn is_lenient(&self) -> bool {
+        self.call.method.as_phpredis.is_some()
+    }
+
     fn value<'a>(&self, given: &'a Zval) -> Result<Value<'a>> {
         let wrong = || self.wrong_type(given);
         match self.param.kind {
             ParamKind::KeyOrKeys if given.is_array() => self.each(given, Self::element),
+            ParamKind::KeyOrKeys if self.is_lenient() => self.element(given),
+            ParamKind::Key | ParamKind::Text if self.is_lenient() && self.param.is_variadic => self.element(given),
             ParamKind::Text if self.param.types == Types::MIXED => self.word(given),
             ParamKind::Key | ParamKind::Text | ParamKind::KeyOrKeys => self.text(given)?.ok_or_else(wrong),
             ParamKind::Keys | ParamKind::Texts => self.each(given, Self::element),
@@ -151,6 +168,9 @@ impl Argument<'_> {
         if given.is_null() {
             return Ok("".into());
         }
+        if !given.is_scalar() && self.is_lenient() {
+            return engine::cast_to_string(given).map(Value::from);
+        }
         self.text(given)?.ok_or_else(|| {
             use ParamKind::*;
             let is_stored = matches!(self.param.kind, Stored | StoredList | KeyMap | FieldMap | Members | FieldValues);
@@ -174,6 +194,8 @@ impl Argument<'_> {
         let Packing { serializer, compression, compression_level, ignores_numbers } = self.packing;
         let serialized = match serializer {
             _ if ignores_numbers && (given.is_long() || given.is_double()) => return self.element(given),
+            Serializer::None if self.is_lenient() && given.is_array() => "Array".into(),
+            Serializer::None if self.is_lenient() && given.is_object() => "Object".into(),
             Serializer::None => self.element(given)?,
             _ => packing::serialize(serializer, given)?.into(),
         };
@@ -188,6 +210,7 @@ impl Argument<'_> {
             _ if given.is_null() => Ok(Value::Null),
             _ if given.is_array() && depth == DEEPEST => Err(self.error(ErrorKind::Value, "is nested too deep")),
             _ if given.is_array() => self.each(given, |argument, item| argument.loose(item, depth + 1)),
+            _ if given.is_object() && self.is_lenient() => Ok(self.text(given)?.unwrap_or("Object".into())),
             _ => self.element(given),
         }
     }
@@ -212,17 +235,21 @@ impl Argument<'_> {
         Ok(Value::Array(entries))
     }
 
+    fn declared(&self) -> &Param {
+        self.call.method.declared_params().get(self.number as usize - 1).unwrap_or(self.param)
+    }
+
     fn wrong_type(&self, given: &Zval) -> Error {
         self.error(
             ErrorKind::Type,
-            &format!("must be of type {}, {} given", self.param.php_type, engine::type_name(given)),
+            &format!("must be of type {}, {} given", self.declared().php_type, engine::type_name(given)),
         )
     }
 
     #[cold]
     fn error(&self, kind: ErrorKind, what: &str) -> Error {
         let (class, method) = (self.call.class_name(), self.call.method.name);
-        Error::new(kind, format!("{class}::{method}(): Argument #{} (${}) {what}", self.number, self.param.name))
+        Error::new(kind, format!("{class}::{method}(): Argument #{} (${}) {what}", self.number, self.declared().name))
     }
 }
 

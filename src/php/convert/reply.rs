@@ -14,6 +14,8 @@ const TYPES: [&[u8]; 7] = [b"none", b"string", b"set", b"list", b"zset", b"hash"
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Leaf {
     Text,
+    /// Like `Text`, and a nil is null.
+    TextOrNull,
     Stored,
     Float,
 }
@@ -69,6 +71,9 @@ impl Decoder {
                 details.insert(b"length", engine::int(reply.bytes().map_or(-1, |bytes| bytes.len() as i64)));
                 engine::list_of([self.tree(&mut reply.reader(), Leaf::Stored)?, details.finish()])
             }
+            (Shape::AnyNeverLiteral, _) => Self::new(Format { literal_status: false, ..self.unpacker.format.clone() })
+                .shaped(Shape::Any, item, reply, arguments)?,
+            (Shape::Any, _) if self.unpacker.format.nil_as_null => self.tree(&mut reply.reader(), Leaf::TextOrNull)?,
             (Shape::ServerName, _) => self.text_tree(reply.field("server"))?,
             (Shape::ServerVersion, _) => self.text_tree(reply.field("version"))?,
             (Shape::Text, Item::Status(bytes)) => engine::string(bytes),
@@ -157,6 +162,7 @@ impl Decoder {
             Item::Status(_) => engine::boolean(true),
             Item::NilArray if self.unpacker.format.nil_array_as_null => engine::null(),
             Item::NilArray => engine::list_of([]),
+            Item::Nil if leaf == Leaf::TextOrNull => engine::null(),
             Item::Bulk(_) | Item::Nil | Item::Error(_) => engine::boolean(false),
         })
     }
@@ -192,12 +198,11 @@ impl Decoder {
         }
         // Only the statistics of FUNCTION have a record directly under a name.
         let is_nested = |name: &[u8]| matches!(name, b"running_script" | b"engines" | b"LUA");
-        map(
-            alternating(reply).map(|(name, value)| (name, (is_nested(name) && !value.is_nil(), value))),
-            |(is_record, value)| {
-                if is_record || holds_arrays(value) { self.records(value) } else { self.text_tree(value) }
-            },
-        )
+        map(alternating(reply).map(|(name, value)| (name, (name, value))), |(name, value)| match name {
+            b"age-seconds" => self.tree(&mut value.reader(), Leaf::Float),
+            _ if (is_nested(name) && !value.is_nil()) || holds_arrays(value) => self.records(value),
+            _ => self.text_tree(value),
+        })
     }
 
     /// Entries by id, or bare ids where JUSTID asked for them.

@@ -31,19 +31,33 @@ pub fn throw(exception: Zval) {
 }
 
 pub fn call(callable: &Zval, arguments: &mut [Zval]) -> Result<Zval> {
+    call_on(None, callable, arguments)
+}
+
+/// `name` is a string.
+pub fn call_method(object: &Zval, name: &Zval, arguments: &mut [Zval]) -> Result<Zval> {
+    call_on(Some(object).filter(|object| object.is_object()), name, arguments)
+}
+
+fn call_on(object: Option<&Zval>, callable: &Zval, arguments: &mut [Zval]) -> Result<Zval> {
     let (mut result, count) = (Zval::new(), arguments.len() as u32);
-    let callable = std::ptr::from_ref(callable).cast_mut();
-    // SAFETY: all pointers are to live values, and the engine only reads the callable.
+    let pointer = |value: &Zval| std::ptr::from_ref(value).cast_mut();
+    let (object, callable) = (object.map_or(null_mut(), pointer), pointer(callable));
+    // SAFETY: all pointers are null or to live values, and the engine only reads the object and the callable.
     guarded(|| unsafe {
-        api::_call_user_function_impl(null_mut(), callable, &raw mut result, count, arguments.as_mut_ptr(), null_mut())
+        api::_call_user_function_impl(object, callable, &raw mut result, count, arguments.as_mut_ptr(), null_mut())
     })?;
     Ok(if result.is_reference() { result.dereference().shallow_clone() } else { result })
 }
 
 /// The result's destructor counts as part of the call.
 pub fn call_for_effect(callable: &Zval, arguments: &mut [Zval]) -> Result<()> {
-    let result = call(callable, arguments)?;
-    guarded(|| drop(result))
+    release(call(callable, arguments)?)
+}
+
+/// Drops PHP values, which may run destructors.
+pub fn release<T>(values: T) -> Result<()> {
+    guarded(|| drop(values))
 }
 
 fn find_function(name: &str) -> *mut api::zend_function {
@@ -83,6 +97,21 @@ pub fn notice(message: &str) -> Result<()> {
     let message = c_string(message);
     // SAFETY: the format takes one C string.
     guarded(|| unsafe { api::zend_error(api::E_USER_NOTICE as c_int, c"%s".as_ptr(), message.as_ptr()) })
+}
+
+/// An `E_WARNING` that starts with the name of the running function.
+pub fn warning(message: &str) -> Result<()> {
+    let (message, level) = (c_string(message), api::E_WARNING as c_int);
+    // SAFETY: the format takes one C string, and no page of the manual is named.
+    guarded(|| unsafe { api::php_error_docref(std::ptr::null(), level, c"%s".as_ptr(), message.as_ptr()) })
+}
+
+/// Throws the engine's own `ArgumentCountError` for the running method.
+pub fn throw_wrong_count(least: usize, most: Option<usize>) -> Error {
+    // SAFETY: a method is running, and all ones stands for no limit.
+    let throw =
+        || unsafe { api::zend_wrong_parameters_count_error(least as u32, most.map_or(u32::MAX, |most| most as u32)) };
+    guarded(throw).err().unwrap_or_else(super::userland_error)
 }
 
 pub fn log_error(message: &str) {

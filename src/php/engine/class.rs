@@ -1,5 +1,6 @@
 //! Registers classes from plain tables, and leads every method's call to one function.
 
+use std::any::Any;
 use std::ffi::c_int;
 use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
@@ -18,15 +19,25 @@ use crate::error::{Error, Result};
 pub struct Method {
     pub name: &'static str,
     pub params: &'static [Param],
-    /// For the stubs. No method declares its return type, which would bind every subclass to it.
+    /// For the stubs. Without `as_phpredis` it is not declared, since that would bind every subclass to it.
     pub returns: &'static str,
     pub doc: &'static str,
     pub run: fn(&Call<'_>) -> Result<Zval>,
     pub command: Option<&'static Command>,
     /// Tried before `run`. It may use no PHP allocator. If it gives true, the call is done and returns `$this`.
     pub shortcut: Option<fn(&Call<'_>) -> bool>,
+    /// Set for a method of one of phpredis's classes.
+    pub as_phpredis: Option<&'static Declaration>,
     pub is_static: bool,
     pub is_private: bool,
+}
+
+/// What PHP is told of a method, where that is not what the method takes.
+pub struct Declaration {
+    pub params: Vec<Param>,
+    pub is_deprecated: bool,
+    /// Whatever more its `run` needs to know.
+    pub details: Option<&'static dyn Any>,
 }
 
 impl Method {
@@ -37,7 +48,22 @@ impl Method {
         doc: &'static str,
         run: fn(&Call<'_>) -> Result<Zval>,
     ) -> Self {
-        Self { name, params, returns, doc, run, command: None, shortcut: None, is_static: false, is_private: false }
+        Self {
+            name,
+            params,
+            returns,
+            doc,
+            run,
+            command: None,
+            shortcut: None,
+            as_phpredis: None,
+            is_static: false,
+            is_private: false,
+        }
+    }
+
+    pub fn declared_params(&self) -> &'static [Param] {
+        self.as_phpredis.map_or(self.params, |declaration| &declaration.params)
     }
 
     pub const fn on_class(self) -> Self {
@@ -63,6 +89,8 @@ pub struct Property {
 pub enum ClassKind {
     /// Users may extend it.
     Open,
+    /// Like `Open`, and `serialize()` gives an empty object, as phpredis's classes allow.
+    Serializable,
     Final,
     Iterator,
     Interface,
@@ -134,12 +162,18 @@ unsafe extern "C" fn dispatch(frame: *mut api::zend_execute_data, result: *mut Z
     }
 }
 
-/// Parents and interfaces must come before their children.
-pub fn register(classes: &[&'static Class], serve: Serve) -> Result<()> {
+/// Before any class is registered.
+pub fn serve_with(serve: Serve) -> Result<()> {
     // SAFETY: it takes a C string, and this runs at module start-up.
     let slot = usize::try_from(unsafe { api::zend_get_resource_handle(c"redis_shard".as_ptr()) });
     let slot = slot.map_err(|_| Error::refused("other extensions have taken all of PHP's resource handles"))?;
     DISPATCH.get_or_init(|| (slot, serve));
+    Ok(())
+}
+
+/// Parents and interfaces must come before their children.
+pub fn register(classes: &[&'static Class]) {
+    let Some(&(slot, _)) = DISPATCH.get() else { return };
     for class in classes {
         let methods: &'static [Method] = (class.methods)().leak();
         let mut functions: Vec<_> = methods.iter().map(|method| function_entry(method, class.kind)).collect();
@@ -158,14 +192,13 @@ pub fn register(classes: &[&'static Class], serve: Serve) -> Result<()> {
             mark_secrets(function, method);
         }
     }
-    Ok(())
 }
 
 /// `#[SensitiveParameter]`, for the traces that are taken before we can hide anything.
 #[cfg(php82)]
 fn mark_secrets(function: &mut api::zend_internal_function, method: &Method) {
     const PERSISTENT: u32 = 1;
-    for (number, _) in (1..).zip(method.params).filter(|(_, param)| param.is_secret) {
+    for (number, _) in (1..).zip(method.declared_params()).filter(|(_, param)| param.is_secret) {
         // SAFETY: this runs at module start-up, and the name is never freed.
         unsafe {
             api::zend_add_attribute(
@@ -202,6 +235,8 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
         let entry = api::zend_register_internal_class_ex(&raw mut draft, parent);
         if parent.is_null() {
             (*entry).__bindgen_anon_2.create_object = Some(create_object);
+        }
+        if matches!(class.kind, ClassKind::Open | ClassKind::Final | ClassKind::Iterator) {
             (*entry).ce_flags |= api::ZEND_ACC_NOT_SERIALIZABLE;
         }
         if matches!(class.kind, ClassKind::Final | ClassKind::Iterator) {
@@ -248,32 +283,54 @@ fn register_class(class: &Class, functions: &'static [api::zend_function_entry])
 }
 
 fn function_entry(method: &Method, kind: ClassKind) -> api::zend_function_entry {
-    let info = |name, mask, default: Option<&str>| api::zend_internal_arg_info {
+    let info = |name, type_, default: Option<&str>| api::zend_internal_arg_info {
         name,
-        type_: zend_type(mask),
+        type_,
         default_value: default.map_or(ptr::null(), lasting),
     };
     // The first entry has the number of required arguments in place of a name. Iterator insists on return types.
-    let required = method.params.iter().filter(|param| param.is_required()).count();
-    let returns = if matches!(kind, ClassKind::Iterator) { type_mask(Types::named(method.returns)) } else { 0 };
+    let params = method.declared_params();
+    let required = params.iter().filter(|param| param.is_required()).count();
+    let declares_return = matches!(kind, ClassKind::Iterator) || method.as_phpredis.is_some();
+    let returns = return_type(if declares_return { method.returns } else { "" });
     let mut infos = vec![info(ptr::without_provenance(required), returns, None)];
-    for param in method.params {
+    for param in params {
         let by_reference = u32::from(matches!(param.kind, param::ParamKind::Cursor)) << api::_ZEND_SEND_MODE_SHIFT;
         let variadic = if param.is_variadic { api::_ZEND_IS_VARIADIC_BIT } else { 0 };
-        infos.push(info(lasting(param.name), type_mask(param.types) | by_reference | variadic, param.default));
+        infos.push(info(
+            lasting(param.name),
+            zend_type(type_mask(param.types) | by_reference | variadic),
+            param.default,
+        ));
     }
     // SAFETY: all zeros is a valid entry; later PHP versions have more fields, which stay null.
     let mut entry: api::zend_function_entry = unsafe { std::mem::zeroed() };
     let visibility = if method.is_private { api::ZEND_ACC_PRIVATE } else { api::ZEND_ACC_PUBLIC };
     entry.flags = (visibility | if method.is_static { api::ZEND_ACC_STATIC } else { 0 }) as _;
+    if method.as_phpredis.is_some_and(|declaration| declaration.is_deprecated) {
+        entry.flags |= api::ZEND_ACC_DEPRECATED;
+    }
     entry.fname = lasting(method.name);
     if matches!(kind, ClassKind::Interface) {
         entry.flags |= api::ZEND_ACC_ABSTRACT;
     } else {
         entry.handler = Some(dispatch);
     }
-    (entry.arg_info, entry.num_args) = (infos.leak().as_ptr(), method.params.len() as u32);
+    (entry.arg_info, entry.num_args) = (infos.leak().as_ptr(), params.len() as u32);
     entry
+}
+
+/// It may start with the name of a class.
+fn return_type(declaration: &str) -> api::zend_type {
+    #[cfg(php83)]
+    const HAS_NAME: u32 = api::_ZEND_TYPE_LITERAL_NAME_BIT;
+    #[cfg(not(php83))]
+    const HAS_NAME: u32 = api::_ZEND_TYPE_NAME_BIT;
+    let mask = type_mask(Types::named(declaration));
+    match declaration.split('|').next().filter(|name| name.starts_with(char::is_uppercase)) {
+        Some(class) => api::zend_type { ptr: lasting(class).cast_mut().cast(), type_mask: mask | HAS_NAME },
+        None => zend_type(mask),
+    }
 }
 
 fn zend_type(type_mask: u32) -> api::zend_type {
@@ -284,6 +341,7 @@ fn type_mask(types: Types) -> u32 {
     let bits = [
         (Types::NULL, 1 << api::IS_NULL),
         (Types::BOOL, api::MAY_BE_BOOL),
+        (Types::FALSE, 1 << api::IS_FALSE),
         (Types::INT, 1 << api::IS_LONG),
         (Types::FLOAT, 1 << api::IS_DOUBLE),
         (Types::STRING, 1 << api::IS_STRING),

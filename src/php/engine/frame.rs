@@ -11,9 +11,9 @@ use ext_php_rs::types::Zval;
 
 use super::guard::guarded;
 use super::{Class, Method, api, catching_fatal, enter, string};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
-/// Holds no PHP value, since the cycle collector could not see it.
+/// Holds no PHP value, since the cycle collector could not see it. Those go in `Object::held`.
 type State = RefCell<Option<Stored>>;
 
 struct Stored {
@@ -29,6 +29,8 @@ fn shared_value(state: &State) -> Option<Rc<dyn Any>> {
 #[repr(C)]
 struct Object {
     state: State,
+    /// A PHP value that belongs to the state. Unlike a property, it is not dumped or serialized.
+    held: Zval,
     /// Last, because the declared properties follow it.
     std: api::zend_object,
 }
@@ -52,12 +54,14 @@ pub(super) unsafe extern "C" fn create_object(class: *mut api::zend_class_entry)
                 offset,
                 free_obj: Some(free_object),
                 clone_obj: None,
+                get_gc: Some(show_to_collector),
                 compare: Some(compare),
                 ..api::std_object_handlers
             })
         });
         let object = api::ext_php_rs_zend_object_alloc(size_of::<Object>(), class).cast::<Object>();
         (&raw mut (*object).state).write(State::default());
+        (&raw mut (*object).held).write(Zval::new());
         let std = &raw mut (*object).std;
         api::zend_object_std_init(std, class);
         api::object_properties_init(std, class);
@@ -70,8 +74,32 @@ unsafe extern "C" fn free_object(object: *mut api::zend_object) {
     // SAFETY: the engine calls this once, for an object that `create_object` made.
     unsafe {
         enter(|| drop(state_of(object).map(RefCell::take)));
+        drop(held_by(object).replace(Zval::new()));
         api::zend_object_std_dtor(object);
     }
+}
+
+unsafe extern "C" fn show_to_collector(
+    object: *mut api::zend_object,
+    table: *mut *mut Zval,
+    count: *mut std::ffi::c_int,
+) -> *mut api::HashTable {
+    // SAFETY: the engine gives an object that `create_object` made, and places for a list of values. The properties
+    // are given as the result, so the list is free for the held value.
+    unsafe {
+        if (*held_by(object)).is_null() {
+            return api::zend_std_get_gc(object, table, count);
+        }
+        (*table, *count) = (held_by(object), 1);
+        api::zend_std_get_properties(object)
+    }
+}
+
+/// # Safety
+/// `create_object` must have made `object`.
+unsafe fn held_by(object: *mut api::zend_object) -> *mut Zval {
+    // SAFETY: such an object is the last field of an `Object`.
+    unsafe { &raw mut (*object.byte_sub(offset_of!(Object, std)).cast::<Object>()).held }
 }
 
 /// Objects are equal if they share their state, as two nodes for one shard do.
@@ -175,7 +203,9 @@ impl<'a> Call<'a> {
         // SAFETY: the method's object outlives the call.
         match unsafe { state_of(self.object()) }.and_then(shared_value).map(Rc::downcast) {
             Some(Ok(state)) => Ok(state),
-            _ => Err(Error::refused("the object was not constructed: call parent::__construct()")),
+            _ => {
+                Err(Error::new(ErrorKind::Unconstructed, "the object was not constructed: call parent::__construct()"))
+            }
         }
     }
 
@@ -196,6 +226,23 @@ impl<'a> Call<'a> {
         give_state(&self.this(), value);
     }
 
+    pub fn clear_state(&self) {
+        // SAFETY: the method's object outlives the call.
+        drop(unsafe { state_of(self.object()) }.map(RefCell::take));
+    }
+
+    pub fn held(&self) -> Zval {
+        // SAFETY: the method's object outlives the call, and has a state only if `create_object` made it.
+        unsafe { state_of(self.object()).map_or_else(Zval::new, |_| (*held_by(self.object())).shallow_clone()) }
+    }
+
+    /// Letting go of what was held before may run destructors.
+    pub fn hold(&self, value: Zval) -> Result<()> {
+        // SAFETY: as in `held`.
+        let before = unsafe { state_of(self.object()).map(|_| held_by(self.object()).replace(value)) };
+        super::release(before)
+    }
+
     /// An object of the class that a static method was called on. Its constructor is not run.
     pub fn new_static(&self, state: Rc<dyn Any>) -> Result<Zval> {
         // SAFETY: for a static method the engine puts the called class in `This`.
@@ -213,6 +260,11 @@ impl<'a> Call<'a> {
 fn raw_object(object: &Zval) -> *mut api::zend_object {
     // SAFETY: the type says which variant of the union is set.
     if object.is_object() { unsafe { object.value.obj } } else { std::ptr::null_mut() }
+}
+
+pub fn state_of_object<T: 'static>(object: &Zval) -> Option<Rc<T>> {
+    // SAFETY: the value keeps its object alive.
+    unsafe { state_of(raw_object(object)) }.and_then(shared_value)?.downcast().ok()
 }
 
 fn give_state(object: &Zval, value: Rc<dyn Any>) {

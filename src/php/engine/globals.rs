@@ -2,9 +2,13 @@
 //! needs.
 
 use std::cell::Cell;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 
-use super::api;
+use ext_php_rs::types::Zval;
+
+use super::guard::guarded;
+use super::{Map, api};
+use crate::error::Result;
 
 thread_local! {
     /// A fatal error has been caught, and must go on once our frames have unwound.
@@ -28,6 +32,11 @@ pub(super) fn pending_exception() -> *mut api::zend_object {
 pub(super) fn current_frame() -> *mut api::zend_execute_data {
     // SAFETY: as above.
     unsafe { (*api::ext_php_rs_executor_globals()).current_execute_data }
+}
+
+pub(super) fn current_module() -> *mut *mut api::zend_module_entry {
+    // SAFETY: as above.
+    unsafe { &raw mut (*api::ext_php_rs_executor_globals()).current_module }
 }
 
 /// Whether the engine has been asked to stop between two statements. Clears the request.
@@ -71,4 +80,20 @@ pub fn setting(name: &str) -> Option<String> {
     let value =
         unsafe { api::zend_ini_string(name.as_ptr().cast(), name.len(), 0).as_ref().map(|text| CStr::from_ptr(text)) };
     value.map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
+}
+
+/// As `parse_str()` reads it.
+pub fn parse_query(query: &str) -> Result<Zval> {
+    const PARSE_STRING: std::ffi::c_int = 3;
+    let query = CString::new(query).unwrap_or_default();
+    guarded(|| {
+        let mut array = Map::with_capacity(0).finish();
+        // SAFETY: the parser fills the array, and frees the copy of the text that it is given.
+        unsafe {
+            if let Some(parse) = (*api::ext_php_rs_sapi_module()).treat_data {
+                parse(PARSE_STRING, api::_estrdup(query.as_ptr()), &raw mut array);
+            }
+        }
+        array
+    })
 }

@@ -12,6 +12,23 @@ pub struct Setting {
     pub name: &'static str,
     pub default: &'static str,
     pub apply: fn(&Value<'_>) -> Result<()>,
+    /// `ini_set()` cannot change it.
+    pub is_read_at_start: bool,
+}
+
+impl Setting {
+    pub const fn new(name: &'static str, default: &'static str, apply: fn(&Value<'_>) -> Result<()>) -> Self {
+        Self { name, default, apply, is_read_at_start: false }
+    }
+
+    /// One that is looked up by `setting()` when it is needed.
+    pub const fn unchecked(name: &'static str, default: &'static str) -> Self {
+        Self::new(name, default, |_| Ok(()))
+    }
+
+    pub const fn read_at_start(self) -> Self {
+        Self { is_read_at_start: true, ..self }
+    }
 }
 
 unsafe extern "C" fn on_modify(
@@ -41,7 +58,7 @@ pub fn register_settings(settings: &'static [Setting], module_number: c_int) {
         value_length: setting.default.len() as u32,
         on_modify: Some(on_modify),
         mh_arg1: std::ptr::from_ref(setting).cast_mut().cast(),
-        modifiable: api::PHP_INI_ALL as u8,
+        modifiable: if setting.is_read_at_start { api::PHP_INI_SYSTEM } else { api::PHP_INI_ALL } as u8,
         ..api::zend_ini_entry_def::end()
     };
     let table: Vec<_> = settings.iter().map(definition).chain([api::zend_ini_entry_def::end()]).collect();
@@ -53,15 +70,19 @@ pub fn unregister_settings(module_number: c_int) {
     unsafe { api::zend_unregister_ini_entries(module_number) }
 }
 
-pub fn print_info(module: *mut ModuleEntry, rows: &[(String, String)]) {
+pub fn print_info(rows: &[(String, String)]) {
     let c_string = |text: &String| CString::new(text.as_str()).unwrap_or_default();
-    // SAFETY: each row is two C strings, as its count says, and the module is the one that the engine asked about.
+    // SAFETY: each row is two C strings, as its count says.
     unsafe {
         api::php_info_print_table_start();
         for (name, value) in rows {
             api::php_info_print_table_row(2, c_string(name).as_ptr(), c_string(value).as_ptr());
         }
         api::php_info_print_table_end();
-        api::display_ini_entries(module);
     }
+}
+
+pub fn print_settings(module: *mut ModuleEntry) {
+    // SAFETY: the module is the one that the engine asked about.
+    unsafe { api::display_ini_entries(module) }
 }

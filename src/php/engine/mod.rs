@@ -7,16 +7,18 @@ mod globals;
 mod guard;
 mod ini;
 pub mod memory;
+mod module;
 mod unserialize;
 mod values;
 
 pub use calls::*;
-pub use class::{Class, ClassKind, Constant, Method, Property, register};
+pub use class::{Class, ClassKind, Constant, Declaration, Method, Property, register, serve_with};
 pub use ext_php_rs::types::Zval;
-pub use frame::{Call, instantiate, new_object, property, set_property};
-pub use globals::{is_command_line, setting};
+pub use frame::{Call, instantiate, new_object, property, set_property, state_of_object};
+pub use globals::{is_command_line, parse_query, setting};
 pub use guard::{catching_fatal, enter, userland_error};
-pub use ini::{Setting, print_info, register_settings, unregister_settings};
+pub use ini::{Setting, print_info, print_settings, register_settings, unregister_settings};
+pub use module::{is_extension_loaded, start_module};
 pub use unserialize::unserialize;
 pub use values::*;
 
@@ -72,6 +74,7 @@ mod api {
             php_type: zend_type,
         ) -> *mut zend_property_info;
         pub fn zend_error(level: c_int, format: *const c_char, ...);
+        pub fn zend_get_module_version(name: *const c_char) -> *const c_char;
         pub fn zend_get_resource_handle(module: *const c_char) -> c_int;
         pub fn zend_hash_real_init_mixed(table: *mut HashTable);
         pub fn zend_hash_real_init_packed(table: *mut HashTable);
@@ -86,6 +89,8 @@ mod api {
         pub fn zend_parse_arg_long_weak(argument: *mut zval, out: *mut i64, number: u32) -> bool;
         pub fn zend_parse_arg_str_weak(argument: *mut zval, out: *mut *mut zend_string, number: u32) -> bool;
         pub fn zend_set_memory_limit(limit: usize) -> c_int;
+        pub fn zend_startup_module(module: *mut zend_module_entry) -> c_int;
+        pub fn zend_std_get_gc(object: *mut zend_object, table: *mut *mut zval, count: *mut c_int) -> *mut HashTable;
         pub fn zend_timeout() -> !;
         pub fn zend_try_assign_typed_ref_zval(reference: *mut zend_reference, value: *mut zval) -> c_int;
         pub fn zend_unregister_ini_entries(module_number: c_int);
@@ -97,6 +102,7 @@ mod api {
             value: *mut zval,
         );
         pub fn zend_zval_type_name(value: *const zval) -> *const c_char;
+        pub fn zval_get_string_func(value: *mut zval) -> *mut zend_string;
     }
 }
 

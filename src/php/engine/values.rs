@@ -207,6 +207,18 @@ pub fn weak_string(value: &Zval, number: u32) -> Result<Option<Vec<u8>>> {
     Ok(converted.and_then(|(_, copy)| bytes_of(&copy).map(<[u8]>::to_vec)))
 }
 
+/// PHP's `(string)` cast, which warns of an array and throws for an object without `__toString`.
+pub fn cast_to_string(value: &Zval) -> Result<Vec<u8>> {
+    const INTERNED: u32 = 1 << 6;
+    // SAFETY: the engine only reads the value, and gives a string with a reference of ours, unless it is interned.
+    let text = guarded(|| unsafe {
+        let str_ = api::zval_get_string_func(std::ptr::from_ref(value).cast_mut());
+        let is_interned = (*str_).gc.u.type_info & INTERNED != 0;
+        tagged(api::zend_value { str_ }, if is_interned { api::IS_INTERNED_STRING_EX } else { api::IS_STRING_EX })
+    })?;
+    Ok(bytes_of(&text).unwrap_or_default().to_vec())
+}
+
 /// Writes through a by-reference argument, which may be a typed property.
 pub fn assign(reference: &Zval, mut value: Zval) -> Result<()> {
     if !reference.is_reference() {

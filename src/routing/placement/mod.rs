@@ -50,20 +50,30 @@ impl Placement {
     fn position_by_hash(&self, key: Key<'_>) -> u32 {
         let hashed = self.hashed_part(key);
         match (&self.ring, self.distribution) {
-            (Some(ring), _) => ring.position(hashed),
-            (None, Distribution::RedisArray) => {
-                let scaled = u64::from(crc32fast::hash(hashed)) * u64::from(self.count) / u64::from(u32::MAX);
-                (scaled as u32).min(self.count - 1)
+            (_, Distribution::RedisArray | Distribution::RedisArrayConsistent) => {
+                self.position_in_array(!crc32fast::hash(hashed))
             }
+            (Some(ring), _) => ring.position(hashed),
             (None, _) => crc32fast::hash(hashed) % self.count,
         }
+    }
+
+    /// Where RedisArray puts a key with this hash. By default that is the key's CRC-32 with its bits flipped.
+    pub fn position_in_array(&self, hash: u32) -> u32 {
+        let scaled = || (u64::from(!hash) * u64::from(self.count) / u64::from(u32::MAX)) as u32;
+        self.ring.as_ref().map_or_else(|| scaled().min(self.count - 1), |ring| ring.first_from(hash))
+    }
+
+    /// The points of its ring, each with its shard's position.
+    pub fn points(&self) -> &[(u32, u32)] {
+        self.ring.as_ref().map_or(&[], |ring| &ring.points)
     }
 
     pub fn uses_tags(&self) -> bool {
         self.uses_tags
     }
 
-    fn hashed_part<'a>(&self, key: Key<'a>) -> &'a [u8] {
+    pub fn hashed_part<'a>(&self, key: Key<'a>) -> &'a [u8] {
         match (self.distribution, self.uses_tags) {
             (Distribution::Ketama | Distribution::Predis, true) => tag_or_key(key.full),
             (Distribution::Ketama | Distribution::Predis, false) => key.full,

@@ -14,7 +14,7 @@ static RINGS: Memo<(Distribution, Members), Arc<Ring>> = Memo::empty();
 pub struct Ring {
     distribution: Distribution,
     /// Sorted points, each with its shard's position.
-    points: Vec<(u32, u32)>,
+    pub points: Vec<(u32, u32)>,
 }
 
 impl Ring {
@@ -70,19 +70,19 @@ impl Ring {
         });
     }
 
+    /// For the rings of Predis.
     pub fn position(&self, hashed: &[u8]) -> u32 {
-        let first_from = |hash: u32| {
-            self.points.get(self.points.partition_point(|&(point, _)| point < hash)).or(self.points.first())
-        };
-        let point = match self.distribution {
-            Distribution::Predis => {
-                let hash = crc32fast::hash(hashed);
-                self.points[..self.points.partition_point(|&(point, _)| point <= hash)].last().or(self.points.last())
-            }
-            Distribution::Ketama => first_from(md5_words(hashed)[0]),
-            _ => first_from(!crc32fast::hash(hashed)),
-        };
-        point.map_or(0, |&(_, position)| position)
+        if self.distribution == Distribution::Ketama {
+            return self.first_from(md5_words(hashed)[0]);
+        }
+        let hash = crc32fast::hash(hashed);
+        let last_until = self.points[..self.points.partition_point(|&(point, _)| point <= hash)].last();
+        last_until.or(self.points.last()).map_or(0, |&(_, position)| position)
+    }
+
+    pub fn first_from(&self, hash: u32) -> u32 {
+        let first = self.points.get(self.points.partition_point(|&(point, _)| point < hash));
+        first.or(self.points.first()).map_or(0, |&(_, position)| position)
     }
 }
 

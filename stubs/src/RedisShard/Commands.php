@@ -1596,7 +1596,8 @@ interface Commands
         string|null $start = null,
         string|null $end = null,
         int $count = -1,
-        string|null $consumer = null
+        string|null $consumer = null,
+        int $idle = 0
     );
 
     /**

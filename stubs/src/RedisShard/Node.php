@@ -2064,7 +2064,8 @@ final class Node implements \RedisShard\Commands
         string|null $start = null,
         string|null $end = null,
         int $count = -1,
-        string|null $consumer = null
+        string|null $consumer = null,
+        int $idle = 0
     ) {
     }
 

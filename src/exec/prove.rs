@@ -1,0 +1,60 @@
+//! Shows that a server, a login or a db can be used, without sending what a pooled socket has shown already.
+
+use std::time::Instant;
+
+use super::Client;
+use crate::error::Result;
+use crate::routing::{Place, Route};
+use crate::transport::{Claim, ExchangeOptions, Pin, ServerBatch, exchange};
+
+/// Each includes the ones before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Proof {
+    /// The server accepts connections.
+    Server,
+    Login,
+    Db,
+}
+
+impl Client {
+    /// Asks all the places at once, and gives the first failure.
+    pub fn prove(&self, places: impl IntoIterator<Item = Place>, proof: Proof) -> Result<()> {
+        let (deadline, mut routes) = (self.opening_deadline(), Vec::<(Place, Route)>::new());
+        for place in places {
+            let route = self.route(place, deadline)?;
+            if routes.iter().all(|(_, known)| known.server != route.server) {
+                routes.push((place, route));
+            }
+        }
+        let batch_for = |(place, route): (Place, Route)| {
+            let (db, mut batch) = (route.db, route.into_batch());
+            match proof {
+                Proof::Server => batch.server = self.shared.owner.with_any_login(&batch.server).unwrap_or(batch.server),
+                Proof::Login => {}
+                Proof::Db => batch.prove_db(db),
+            }
+            (place, batch)
+        };
+        let (places, mut batches): (Vec<_>, Vec<_>) = routes.into_iter().map(batch_for).unzip();
+        self.exchange_nothing(&places, &mut batches, deadline)
+    }
+
+    /// Pins a connection of `place`, for commands that must not go on on another.
+    pub fn pin(&self, place: Place) -> Result<Pin> {
+        let (pin, deadline) = (Pin::unique(), self.opening_deadline());
+        let mut batches = [self.route(place, deadline)?.into_batch()];
+        batches[0].claim = Claim::ToPin(pin.id());
+        self.exchange_nothing(&[place], &mut batches, deadline).map(|()| pin)
+    }
+
+    fn opening_deadline(&self) -> Instant {
+        self.deadline() + self.options().connect_timeout
+    }
+
+    /// A batch with no commands is finished once its connection is open and set up.
+    fn exchange_nothing(&self, places: &[Place], batches: &mut [ServerBatch], deadline: Instant) -> Result<()> {
+        exchange(batches, ExchangeOptions::new(&self.shared.owner, deadline));
+        let failure = places.iter().zip(&*batches).find_map(|(&place, batch)| Some((place, batch.failure.as_ref()?)));
+        failure.map_or(Ok(()), |(place, failure)| Err(failure.error(&self.topology.name(place))))
+    }
+}

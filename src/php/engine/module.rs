@@ -1,0 +1,49 @@
+//! A second module, registered by this library.
+
+use std::ffi::{CString, c_int};
+
+use ext_php_rs::zend::ModuleEntry;
+
+use super::{api, globals, lasting};
+use crate::error::{Error, Result};
+
+/// Also true of an extension that php.ini lists later, since all are loaded before any starts.
+pub fn is_extension_loaded(name: &str) -> bool {
+    let name = CString::new(name).unwrap_or_default();
+    // SAFETY: it takes a C string, and only looks at the engine's registry.
+    !unsafe { api::zend_get_module_version(name.as_ptr()) }.is_null()
+}
+
+/// Only while our own module starts. What `start` registers belongs to the new module.
+pub fn start_module(
+    name: &str,
+    version: &str,
+    start: extern "C" fn(c_int, c_int) -> c_int,
+    info: extern "C" fn(*mut ModuleEntry),
+) -> Result<()> {
+    const PERSISTENT: u8 = 1;
+    let current = globals::current_module();
+    // SAFETY: while a module starts, the engine points at its entry. All zeros is an entry with no hooks, and the new
+    // one is never freed. The engine leaves its pointer at the new module or at null, so it is put back.
+    unsafe {
+        let own = *current;
+        if (*own).type_ != PERSISTENT {
+            return Err(Error::refused("a module can be provided only from php.ini, not by dl()"));
+        }
+        let entry = Box::leak(Box::new(ModuleEntry {
+            size: (*own).size,
+            zend_api: (*own).zend_api,
+            zend_debug: (*own).zend_debug,
+            zts: (*own).zts,
+            build_id: (*own).build_id,
+            name: lasting(name),
+            version: lasting(version),
+            module_startup_func: Some(start),
+            info_func: Some(info),
+            ..std::mem::zeroed()
+        }));
+        let status = api::zend_startup_module(entry);
+        *current = own;
+        if status == 0 { Ok(()) } else { Err(Error::refused(format!("the module {name} did not start"))) }
+    }
+}

@@ -1,0 +1,214 @@
+//! The methods of `RedisArray` that need several hosts. It asks them all at once.
+
+use std::rc::Rc;
+
+use super::super::link::address_of;
+use super::{Array, INDEX, own_arguments};
+use crate::command::{self, Batch, Routing};
+use crate::config::{Address, Options};
+use crate::exec::{Client, Proof, SendOptions, Shared};
+use crate::php::classes::commands::Run;
+use crate::php::classes::prelude::*;
+use crate::php::classes::results::Results;
+use crate::php::engine::Map;
+use crate::routing::Place;
+
+pub const METHODS: &[(&str, Run)] = &[
+    ("mget", |call| by_keys(call, mget)),
+    ("mset", |call| by_keys(call, mset)),
+    ("del", |call| by_keys(call, delete)),
+    ("unlink", |call| by_keys(call, delete)),
+    ("info", |call| on_each_host(call, Value::list([]))),
+    ("ping", |call| on_each_host(call, Value::Null)),
+    ("save", |call| on_each_host(call, Value::Null)),
+    ("bgsave", |call| on_each_host(call, Value::Null)),
+    ("keys", |call| on_each_host(call, values_of(call)?.swap_remove(0))),
+    ("flushdb", flush),
+    ("flushall", flush),
+    ("select", select),
+    ("getOption", call_each_instance),
+    ("setOption", call_each_instance),
+];
+
+/// A row of the command table for one host, with its arguments.
+pub struct HostRequest<'v> {
+    pub host: usize,
+    pub method: &'static str,
+    pub values: Vec<Value<'v>>,
+}
+
+impl Array<'_> {
+    /// A client whose places are the hosts as their objects are set now, and then the previous hosts.
+    pub(super) fn client(&self) -> Result<Client> {
+        let address = |host| address_of(&self.object(host)?.handle.client).cloned();
+        let addresses = (0..self.host_count()).map(address).collect::<Result<Vec<_>>>()?;
+        let (first, mut options) = (self.object(0)?, Options::parse(&Value::Null)?);
+        let own = first.handle.client.options();
+        (options.connect_timeout, options.read_timeout, options.prefix) =
+            (own.connect_timeout, own.read_timeout, own.prefix.clone());
+        for old in self.state.previous.iter().flat_map(|(_, addresses)| addresses) {
+            let current = addresses.iter().find(|address| address.is_same_server(old));
+            options.previous.push(current.cloned().unwrap_or(Address { db: addresses[0].db, ..old.clone() }));
+        }
+        Client::for_addresses(addresses, Shared::with_owner(Rc::clone(&first.handle.client.shared.owner), options))
+    }
+
+    /// The object whose prefix and serializer count for a place. A previous host has none, and takes the first's.
+    pub(super) fn object_for(&self, place: usize) -> Result<Rc<ClientObject>> {
+        self.object(if place < self.host_count() { place } else { 0 })
+    }
+
+    /// One result for each request.
+    pub(super) fn ask(&self, client: &Client, requests: &[HostRequest<'_>]) -> Result<Vec<Zval>> {
+        let mut batch = Batch::default();
+        for HostRequest { host, method, values } in requests {
+            let row =
+                command::find(method.as_bytes()).ok_or_else(|| Error::refused(format!("there is no {method}()")))?;
+            self.object_for(*host)?.handle.encode(&mut batch, row, values)?;
+            batch.requests.last_mut().into_iter().for_each(|request| request.routing = Routing::At(*host as Place));
+        }
+        let answers = client.execute(&mut batch, SendOptions::until(client.deadline()))?;
+        let result = |(index, request): (usize, &HostRequest<'_>)| {
+            Results::new(&self.object_for(request.host)?.handle, &batch, &answers).of_request(index)
+        };
+        requests.iter().enumerate().map(result).collect()
+    }
+
+    /// Adds keys to a host's index, or takes them out.
+    pub(super) fn index_request(&self, host: usize, adds: bool, keys: &[&[u8]]) -> Result<HostRequest<'static>> {
+        let packing = self.object_for(host)?.handle.client.options().format.packing;
+        let pack = |&key: &&[u8]| arguments::packed(self.call, packing, &to_zval(&key.into())?).map(Value::into_owned);
+        let members = Value::list(keys.iter().map(pack).collect::<Result<Vec<_>>>()?);
+        Ok(HostRequest { host, method: if adds { "sAdd" } else { "sRem" }, values: vec![INDEX.into(), members] })
+    }
+
+    fn by_host_name(&self, results: Vec<Zval>) -> Result<Zval> {
+        engine::catching_fatal(|| {
+            let mut map = Map::with_capacity(results.len());
+            self.state.ring.hosts.iter().zip(results).for_each(|(host, result)| map.insert(host.as_bytes(), result));
+            Ok(map.finish())
+        })
+    }
+}
+
+/// One host's share of a call's keys.
+struct Share {
+    host: usize,
+    /// The position of each among the call's keys.
+    positions: Vec<usize>,
+    keys: Vec<Vec<u8>>,
+}
+
+impl Share {
+    fn request(&self, method: &'static str) -> HostRequest<'_> {
+        HostRequest { host: self.host, method, values: vec![Value::list(self.keys.iter().map(|key| key[..].into()))] }
+    }
+
+    fn index_request(&self, array: &Array<'_>, adds: bool) -> Result<Option<HostRequest<'static>>> {
+        let keys: Vec<&[u8]> = self.keys.iter().map(Vec::as_slice).collect();
+        array.state.keeps_index.then(|| array.index_request(self.host, adds, &keys)).transpose()
+    }
+}
+
+/// `work` gets the call's entries, and its keys by host. For `mset()` the keys are those of the entries.
+fn by_keys(call: &Call<'_>, work: fn(&Array<'_>, &[Zval], &[Share]) -> Result<Zval>) -> Result<Zval> {
+    let array = Array::of(call)?;
+    if array.state.open_host.get().is_some() {
+        return array.forward(call.method.name.as_bytes(), own_arguments(call));
+    }
+    let entries: Vec<(Zval, Zval)> = match call.arguments()[0].array() {
+        Some(list) => engine::entries(list).map(|(key, item)| (key, item.dereference().shallow_clone())).collect(),
+        None => values_of(call).map(|_| own_arguments(call).into_iter().map(|key| (engine::null(), key)).collect())?,
+    };
+    let mut shares: Vec<_> =
+        (0..array.host_count()).map(|host| Share { host, positions: Vec::new(), keys: Vec::new() }).collect();
+    for (position, (key, item)) in entries.iter().enumerate() {
+        let key = engine::cast_to_string(if call.method.name == "mset" { key } else { item })?;
+        let share = &mut shares[array.host_of(&key)?];
+        share.positions.push(position);
+        share.keys.push(key);
+    }
+    shares.retain(|share| !share.keys.is_empty());
+    if shares.is_empty() {
+        return Ok(engine::boolean(false));
+    }
+    if array.state.previous.is_some() {
+        array.bring(
+            &shares.iter().flat_map(|share| share.keys.iter().map(|key| (share.host, key.clone()))).collect::<Vec<_>>(),
+        )?;
+    }
+    work(&array, &entries.into_iter().map(|(_, item)| item).collect::<Vec<_>>(), &shares)
+}
+
+fn mget(array: &Array<'_>, items: &[Zval], shares: &[Share]) -> Result<Zval> {
+    let lists = array.ask(&array.client()?, &shares.iter().map(|share| share.request("mget")).collect::<Vec<_>>())?;
+    let mut values: Vec<Zval> = items.iter().map(|_| engine::boolean(false)).collect();
+    for (share, list) in shares.iter().zip(&lists) {
+        let Some(list) = list.array() else { return Ok(engine::boolean(false)) };
+        share
+            .positions
+            .iter()
+            .zip(engine::entries(list))
+            .for_each(|(&at, (_, value))| values[at] = value.shallow_clone());
+    }
+    engine::catching_fatal(|| Ok(engine::list_of(values)))
+}
+
+fn mset(array: &Array<'_>, items: &[Zval], shares: &[Share]) -> Result<Zval> {
+    let mut requests = Vec::new();
+    for share in shares {
+        let packing = array.object(share.host)?.handle.client.options().format.packing;
+        let pair = |(key, &at): (&Vec<u8>, &usize)| {
+            Ok((key.clone().into(), arguments::packed(array.call, packing, &items[at])?))
+        };
+        let pairs = share.keys.iter().zip(&share.positions).map(pair).collect::<Result<_>>()?;
+        requests.extend(share.index_request(array, true)?);
+        requests.push(HostRequest { host: share.host, method: "mset", values: vec![Value::Array(pairs)] });
+    }
+    Ok(engine::boolean(!array.ask(&array.client()?, &requests)?.iter().any(Zval::is_false)))
+}
+
+fn delete(array: &Array<'_>, _: &[Zval], shares: &[Share]) -> Result<Zval> {
+    let mut requests: Vec<_> = shares.iter().map(|share| share.request(array.call.method.name)).collect();
+    for share in shares {
+        requests.extend(share.index_request(array, false)?);
+    }
+    Ok(engine::int(array.ask(&array.client()?, &requests)?.iter().take(shares.len()).filter_map(Zval::long).sum()))
+}
+
+fn ask_each(
+    array: &Array<'_>,
+    client: &Client,
+    hosts: impl Iterator<Item = usize>,
+    argument: &Value<'_>,
+) -> Result<Zval> {
+    let request = |host| HostRequest { host, method: array.call.method.name, values: vec![argument.clone()] };
+    array.by_host_name(array.ask(client, &hosts.map(request).collect::<Vec<_>>())?)
+}
+
+fn on_each_host(call: &Call<'_>, argument: Value<'_>) -> Result<Zval> {
+    let array = Array::of(call)?;
+    ask_each(&array, &array.client()?, 0..array.host_count(), &argument)
+}
+
+/// Also the previous hosts, or their keys would come back.
+fn flush(call: &Call<'_>) -> Result<Zval> {
+    let (is_sync, array) = (values_of(call)?[0].truthy(), Array::of(call)?);
+    let client = array.client()?;
+    let previous = client.topology.shards().map_or(&[][..], |shards| shards.previous_places());
+    let only_previous = previous.iter().map(|&place| place as usize).filter(|&place| place >= array.host_count());
+    ask_each(&array, &client, (0..array.host_count()).chain(only_previous), &Value::Bool(is_sync))
+}
+
+fn select(call: &Call<'_>) -> Result<Zval> {
+    let array = Array::of(call)?;
+    // Opens the connections side by side. Each object then finds its own, and reports its own failure.
+    let _ = array.client()?.prove(0..array.host_count() as Place, Proof::Login);
+    call_each_instance(call)
+}
+
+fn call_each_instance(call: &Call<'_>) -> Result<Zval> {
+    let array = Array::of(call)?;
+    let on = |host| array.call_on(host, call.method.name.as_bytes(), &mut own_arguments(call));
+    array.by_host_name((0..array.host_count()).map(on).collect::<Result<_>>()?)
+}

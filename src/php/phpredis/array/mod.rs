@@ -1,0 +1,299 @@
+//! `RedisArray`: a `Redis` object for each host, and a rule that picks one for a key.
+
+mod all_hosts;
+mod previous;
+mod ring;
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::errors::went_away;
+use super::link::{self, Link, REDIS_PORT, Target};
+use super::{ini, redis, signatures};
+use crate::command::{self, Access};
+use crate::config::Address;
+use crate::handle::Mode;
+use crate::php::classes::commands::Run;
+use crate::php::classes::prelude::*;
+use crate::php::engine::ClassKind;
+use crate::transport::Owner;
+use ring::Ring;
+
+/// With the option `index`, each host lists its keys in a set of this name.
+const INDEX: &str = "__phpredis_array_index__";
+
+pub static CLASS: Class = Class::new("RedisArray", ClassKind::Serializable, "", || {
+    let mut methods =
+        signatures::methods(include_str!("../signatures/array.txt"), &[METHODS, all_hosts::METHODS], |_| None);
+    // They take a flag that they do not declare.
+    const FLAG: &[Param] = &[boolean("async").or("false")];
+    methods.iter_mut().filter(|method| method.name.starts_with("flush")).for_each(|method| method.params = FLAG);
+    methods
+});
+
+const METHODS: &[(&str, Run)] = &[
+    ("__construct", construct),
+    ("__call", forward),
+    ("_hosts", |call| to_zval(&Value::list(Array::of(call)?.state.ring.hosts.iter().map(|host| Value::from(&**host))))),
+    ("_target", target),
+    ("_instance", instance),
+    ("_function", |call| Ok(Array::of(call)?.held(FUNCTION))),
+    ("_distributor", |call| Ok(Array::of(call)?.held(DISTRIBUTOR))),
+    ("_continuum", ring::continuum),
+    ("_rehash", previous::rehash),
+    ("multi", multi),
+    ("exec", |call| end(call, "exec")),
+    ("discard", |call| end(call, "discard")),
+    ("unwatch", unwatch),
+    ("scan", scan),
+    ("hscan", scan_key),
+    ("sscan", scan_key),
+    ("zscan", scan_key),
+];
+
+/// The object holds a list of PHP values: these two callbacks or null, and then each host's `Redis`.
+const FUNCTION: usize = 0;
+const DISTRIBUTOR: usize = 1;
+const FIRST_INSTANCE: usize = 2;
+
+struct State {
+    ring: Ring,
+    /// With the addresses of its hosts.
+    previous: Option<(Ring, Vec<Address>)>,
+    keeps_index: bool,
+    /// The host whose transaction or pipeline takes every call until `exec()`.
+    open_host: Cell<Option<usize>>,
+}
+
+/// A `RedisArray` during one call.
+struct Array<'a> {
+    call: &'a Call<'a>,
+    state: Rc<State>,
+    held: Zval,
+}
+
+impl<'a> Array<'a> {
+    fn of(call: &'a Call<'a>) -> Result<Self> {
+        Ok(Self { call, state: call.state()?, held: call.held() })
+    }
+
+    fn held(&self, position: usize) -> Zval {
+        self.held.array().and_then(|list| list.get_index(position as i64)).map(Zval::shallow_clone).unwrap_or_default()
+    }
+
+    fn host_count(&self) -> usize {
+        self.state.ring.hosts.len()
+    }
+
+    fn position_of_host(&self, host: &[u8]) -> Option<usize> {
+        self.state.ring.hosts.iter().position(|known| known.as_bytes() == host)
+    }
+
+    /// The state of a host's `Redis`.
+    fn object(&self, host: usize) -> Result<Rc<ClientObject>> {
+        engine::state_of_object(&self.held(FIRST_INSTANCE + host)).ok_or_else(went_away)
+    }
+
+    fn call_on(&self, host: usize, method: &[u8], arguments: &mut [Zval]) -> Result<Zval> {
+        engine::call_method(&self.held(FIRST_INSTANCE + host), &to_zval(&method.into())?, arguments)
+    }
+
+    /// Calls a method on the host of its first argument, or queues it on the open host.
+    fn forward(&self, method: &[u8], mut arguments: Vec<Zval>) -> Result<Zval> {
+        let Some(first) = arguments.first() else { return Ok(engine::boolean(false)) };
+        if let Some(host) = self.state.open_host.get() {
+            return self.call_on(host, method, &mut arguments).map(|_| self.call.this());
+        }
+        let key = first.dereference();
+        if !key.is_string() && !key.is_long() {
+            return Err(Error::refused("Could not find key: the first argument must be one"));
+        }
+        let key = engine::bytes_of(key).map_or_else(|| engine::cast_to_string(key), |key| Ok(key.to_vec()))?;
+        let host = self.host_of(&key)?;
+        if !self.state.keeps_index && self.state.previous.is_none() {
+            return self.call_on(host, method, &mut arguments);
+        }
+        match command::find(method)
+            .filter(|_| self.object(host).is_ok_and(|object| object.handle.mode() == Mode::Atomic))
+        {
+            Some(row) => {
+                let indexed = Some(&key[..]).filter(|_| self.state.keeps_index && row.spec.access == Access::Write);
+                self.call_in_pipeline(host, method, &mut arguments, indexed)
+            }
+            None => self.bring(&[(host, key)]).and_then(|()| self.call_on(host, method, &mut arguments)),
+        }
+    }
+
+    /// A pipeline shows all the keys of the command before it is sent, and takes the index's update along.
+    fn call_in_pipeline(
+        &self,
+        host: usize,
+        method: &[u8],
+        arguments: &mut [Zval],
+        indexed: Option<&[u8]>,
+    ) -> Result<Zval> {
+        let object = self.object(host)?;
+        object.handle.begin(Mode::Pipeline)?;
+        let queued = self.call_on(host, method, arguments).and_then(|result| {
+            if let Some(key) = indexed.filter(|_| result.is_object()) {
+                self.call_on(host, b"sAdd", &mut [to_zval(&INDEX.into())?, to_zval(&key.into())?])?;
+            }
+            self.bring_collected(host).map(|()| result)
+        });
+        if !queued.as_ref().is_ok_and(Zval::is_object) {
+            object.handle.discard();
+            return queued;
+        }
+        let results = self.call_on(host, b"exec", &mut [])?;
+        Ok(results.array().and_then(|results| results.get_index(0)).map_or(engine::boolean(false), Zval::shallow_clone))
+    }
+}
+
+fn own_arguments(call: &Call<'_>) -> Vec<Zval> {
+    call.arguments().iter().map(Zval::shallow_clone).collect()
+}
+
+fn construct(call: &Call<'_>) -> Result<Zval> {
+    let (hosts, options, callbacks) = match call.arguments()[0].array() {
+        Some(_) => given_settings(call)?,
+        None => named_settings(call, &String::from_utf8_lossy(arguments::loose(call, &call.arguments()[0])?.bytes()))?,
+    };
+    let option = |name| options.get(name).unwrap_or(&Value::Null);
+    let template = Target {
+        timeout: option("connect_timeout").float().unwrap_or(0.0),
+        read_timeout: option("read_timeout").float().unwrap_or(0.0),
+        is_persistent: option("pconnect").truthy(),
+        credentials: link::credentials(option("auth"))?,
+        ..Target::default()
+    };
+    let owner = Rc::new(Owner::new(template.is_persistent.then_some(true)));
+    let ring_of = |hosts: &Value<'_>| -> Result<(Ring, Vec<Target>)> {
+        let hosts = hosts.items().map(|host| Ok(host.trimmed()?.to_owned())).collect::<Result<Vec<_>>>();
+        let hosts = hosts.ok().filter(|hosts| !hosts.is_empty());
+        let hosts = hosts.ok_or_else(|| Error::refused("RedisArray needs a list of hosts, each a string"))?;
+        let targets: Vec<_> = hosts.iter().map(|host| target_of(host, &template)).collect();
+        Ok((Ring::new(hosts, &targets, option("consistent").truthy(), option("algorithm"))?, targets))
+    };
+    let (ring, targets) = ring_of(&hosts)?;
+    let previous = match Some(option("previous")).filter(|list| !list.entries().is_empty()).map(ring_of).transpose()? {
+        Some((ring, targets)) => Some((ring, targets.iter().map(Target::address).collect::<Result<_>>()?)),
+        None => None,
+    };
+    let mut held = Vec::from(callbacks);
+    for target in targets {
+        // Nothing connects yet, so a host that is down fails only the calls that need it.
+        let object = target.open(Some(&owner))?;
+        Link::of(&object)?.set_connected(!option("lazy_connect").truthy());
+        held.push(engine::new_object(&redis::CLASS, object)?);
+    }
+    call.set_state(Rc::new(State {
+        ring,
+        previous,
+        keeps_index: option("index").truthy(),
+        open_host: Cell::new(None),
+    }));
+    call.hold(engine::catching_fatal(|| Ok(engine::list_of(held)))?).map(|()| engine::null())
+}
+
+/// The hosts, the options, and the two callbacks.
+type Settings = (Value<'static>, Value<'static>, [Zval; 2]);
+
+fn given_settings(call: &Call<'_>) -> Result<Settings> {
+    let (mut options, mut callbacks) = (Vec::new(), [engine::null(), engine::null()]);
+    for (name, value) in call.arguments().get(1).and_then(Zval::array).into_iter().flat_map(engine::entries) {
+        let value = value.dereference().shallow_clone();
+        match engine::bytes_of(&name).unwrap_or_default() {
+            b"function" => callbacks[FUNCTION] = value,
+            b"distributor" => callbacks[DISTRIBUTOR] = value,
+            name => options.push((name.to_vec().into(), arguments::loose(call, &value)?.into_owned())),
+        }
+    }
+    Ok((arguments::loose(call, &call.arguments()[0])?.into_owned(), Value::Array(options), callbacks))
+}
+
+fn named_settings(call: &Call<'_>, name: &str) -> Result<Settings> {
+    if !engine::setting("redis.arrays.names").is_some_and(|names| names.split(',').any(|known| known.trim() == name)) {
+        return Err(Error::refused(format!("redis.arrays.names does not have the array {}", name.escape_debug())));
+    }
+    let entry = |setting: &str| ini::entry(call, &format!("redis.arrays.{}", setting.replace('_', "")), name);
+    let names = [
+        "previous",
+        "algorithm",
+        "index",
+        "pconnect",
+        "lazy_connect",
+        "connect_timeout",
+        "read_timeout",
+        "consistent",
+        "auth",
+    ];
+    let options = names.into_iter().map(|option| Ok((option, entry(option)?))).collect::<Result<Vec<_>>>()?;
+    Ok((entry("hosts")?, Value::map(options), [to_zval(&entry("functions")?)?, to_zval(&entry("distributor")?)?]))
+}
+
+fn target_of(host: &str, template: &Target) -> Target {
+    let with_port = host.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?)));
+    let (name, port) = with_port.unwrap_or((host, if host.starts_with('/') { -1 } else { REDIS_PORT }));
+    Target { host: name.to_owned(), port, ..template.clone() }
+}
+
+fn forward(call: &Call<'_>) -> Result<Zval> {
+    let [method, list] = call.arguments() else { return Ok(engine::boolean(false)) };
+    let arguments = list.array().into_iter().flat_map(engine::entries).map(|(_, item)| item.shallow_clone());
+    Array::of(call)?.forward(engine::bytes_of(method).unwrap_or_default(), arguments.collect())
+}
+
+fn target(call: &Call<'_>) -> Result<Zval> {
+    let array = Array::of(call)?;
+    let host = array.locate(&array.state.ring, values_of(call)?[0].bytes())?;
+    text_or_null(host.map(|host| array.state.ring.hosts[host].clone()))
+}
+
+fn instance(call: &Call<'_>) -> Result<Zval> {
+    let array = Array::of(call)?;
+    Ok(array
+        .position_of_host(values_of(call)?[0].bytes())
+        .map(|host| array.held(FIRST_INSTANCE + host))
+        .unwrap_or_default())
+}
+
+fn multi(call: &Call<'_>) -> Result<Zval> {
+    let (values, array) = (values_of(call)?, Array::of(call)?);
+    let (Some(host), mode @ (1 | 2)) = (array.position_of_host(values[0].bytes()), values[1].int().unwrap_or(1)) else {
+        return Ok(engine::boolean(false));
+    };
+    array.call_on(host, b"multi", &mut [engine::int(mode)])?;
+    array.state.open_host.set(Some(host));
+    Ok(call.this())
+}
+
+/// A transaction that a watch has stopped gives null here.
+fn end(call: &Call<'_>, method: &str) -> Result<Zval> {
+    let array = Array::of(call)?;
+    let Some(host) = array.state.open_host.take() else { return Ok(engine::boolean(false)) };
+    if method == "exec" {
+        let object = array.object(host)?;
+        array.bring_collected(host).inspect_err(|_| _ = object.handle.discard())?;
+    }
+    let result = array.call_on(host, method.as_bytes(), &mut [])?;
+    Ok(if result.is_array() { result } else { engine::null() })
+}
+
+fn unwatch(call: &Call<'_>) -> Result<Zval> {
+    let array = Array::of(call)?;
+    let Some(host) = array.state.open_host.get() else { return Ok(engine::boolean(false)) };
+    array.call_on(host, b"unwatch", &mut []).map(|_| engine::null())
+}
+
+fn scan(call: &Call<'_>) -> Result<Zval> {
+    let array = Array::of(call)?;
+    let Some(host) = array.position_of_host(values_of(call)?[1].bytes()) else { return Ok(engine::boolean(false)) };
+    let mut arguments = own_arguments(call);
+    arguments.remove(1);
+    array.call_on(host, b"scan", &mut arguments)
+}
+
+fn scan_key(call: &Call<'_>) -> Result<Zval> {
+    values_of(call)?;
+    Array::of(call)?.forward(call.method.name.as_bytes(), own_arguments(call))
+}

@@ -1,0 +1,109 @@
+//! The option `previous`. A key is moved to its new host before it is used, by the journalled move of resharding.
+//!
+//! phpredis only falls back for some reads. A write then starts a second copy of the key, and a deleted key comes back.
+
+use std::rc::Rc;
+
+use super::all_hosts::HostRequest;
+use super::{Array, INDEX};
+use crate::command::Keys;
+use crate::exec::reshard::{KEYS_AT_ONCE, Relocation, move_keys};
+use crate::exec::{Binding, Client};
+use crate::handle::{Handle, KeyWalk};
+use crate::php::classes::prelude::*;
+use crate::routing::{OWN_KEYS, Place};
+
+const PAGE_SIZE: i64 = 1000;
+
+fn previous_places(client: &Client) -> &[Place] {
+    client.topology.shards().map_or(&[], |shards| shards.previous_places())
+}
+
+impl Array<'_> {
+    /// Each key, without its prefix, comes with the host that it is about to be used on.
+    pub(super) fn bring(&self, keys: &[(usize, Vec<u8>)]) -> Result<()> {
+        let Some((ring, _)) = &self.state.previous else { return Ok(()) };
+        let (client, mut moves) = (self.client()?, Vec::new());
+        for (host, key) in keys {
+            moves.extend(self.locate(ring, key)?.map(|old| (&key[..], previous_places(&client)[old], *host)));
+        }
+        self.move_keys(&client, &moves)
+    }
+
+    /// For the keys in a host's open pipeline or transaction that are at home there.
+    pub(super) fn bring_collected(&self, host: usize) -> Result<()> {
+        if self.state.previous.is_none() {
+            return Ok(());
+        }
+        let used: Vec<Vec<u8>> = self.object(host)?.handle.with_collected(|batch| {
+            let requests = batch.requests.iter().filter(|request| request.spec.keys != Keys::Channel);
+            requests.flat_map(|request| batch.keys(request)).map(|key| key.bare().to_vec()).collect()
+        });
+        let mut keys = Vec::new();
+        for key in used.into_iter().filter(|key| key != INDEX.as_bytes()) {
+            if self.locate(&self.state.ring, &key)? == Some(host) {
+                keys.push((host, key));
+            }
+        }
+        self.bring(&keys)
+    }
+
+    /// Each is a key without its prefix, its old place and its new host.
+    fn move_keys(&self, client: &Client, moves: &[(&[u8], Place, usize)]) -> Result<()> {
+        let relocation = |&(key, from, host): &(&[u8], Place, usize)| {
+            Ok(Relocation { key: self.object(host)?.handle.client.prefixed(key).full, from, to: host as Place })
+        };
+        let moved = move_keys(client, moves.iter().map(relocation).collect::<Result<_>>()?, client.deadline())?;
+        let mut updates = Vec::new();
+        for Relocation { key, from, to } in moved.iter().filter(|_| self.state.keeps_index) {
+            let key = self.object(*to as usize)?.handle.client.stored_key(key).bare();
+            updates.extend([
+                self.index_request(*to as usize, true, &[key])?,
+                self.index_request(*from as usize, false, &[key])?,
+            ]);
+        }
+        if updates.is_empty() { Ok(()) } else { self.ask(client, &updates).map(drop) }
+    }
+
+    /// The keys of a previous host that are the array's, without their prefix.
+    fn keys_at(&self, client: &Rc<Client>, place: Place) -> Result<Vec<Vec<u8>>> {
+        if self.state.keeps_index {
+            let index = self
+                .ask(client, &[HostRequest { host: place as usize, method: "sMembers", values: vec![INDEX.into()] }])?;
+            return index[0]
+                .array()
+                .into_iter()
+                .flat_map(engine::entries)
+                .map(|(_, key)| engine::cast_to_string(key))
+                .collect();
+        }
+        let handle = Handle::new(Rc::clone(client)).bound(Binding { place, origin: None });
+        let (mut walk, mut keys) = (KeyWalk::new(&handle, None, PAGE_SIZE), Vec::new());
+        while let Some(key) = walk.current()? {
+            keys.extend((!key.starts_with(OWN_KEYS.as_bytes()) && key != INDEX.as_bytes()).then(|| key.to_vec()));
+            walk.advance()?;
+        }
+        Ok(keys)
+    }
+}
+
+/// The callback is told each previous host that has keys, and how many.
+pub fn rehash(call: &Call<'_>) -> Result<Zval> {
+    let array = values_of(call).and_then(|_| Array::of(call))?;
+    let Some((ring, _)) = &array.state.previous else { return Ok(engine::null()) };
+    let client = Rc::new(array.client()?);
+    for (name, &from) in ring.hosts.iter().zip(previous_places(&client)) {
+        let keys = array.keys_at(&client, from)?;
+        if let Some(callback) = call.arguments().first().filter(|callback| !callback.is_null() && !keys.is_empty()) {
+            engine::call_for_effect(callback, &mut [to_zval(&name.as_str().into())?, engine::int(keys.len() as i64)])?;
+        }
+        for some in keys.chunks(KEYS_AT_ONCE) {
+            let mut moves = Vec::new();
+            for key in some {
+                moves.extend(array.locate(&array.state.ring, key)?.map(|host| (&key[..], from, host)));
+            }
+            array.move_keys(&client, &moves)?;
+        }
+    }
+    Ok(engine::null())
+}

@@ -1,0 +1,144 @@
+//! `RedisCluster`: its constructor, and the commands that go by their keys.
+
+mod nodes;
+mod transaction;
+
+use std::time::Duration;
+
+pub use transaction::SplitCall;
+
+use super::commands::{Refusal, checked_values, row_method, scan_method, submit, submit_row};
+use super::link::{self, Link, Target};
+use super::signatures::{self, Signature};
+use super::{ini, options, redis, subscribe};
+use crate::command::raw::FORWARDED;
+use crate::command::{self, Batch, Keys, Routing, Shape};
+use crate::config::ErrorMode;
+use crate::exec::{Client, Shared};
+use crate::php::classes::commands::{GeneralPath, Run, command_of, run_now};
+use crate::php::classes::prelude::*;
+use crate::php::engine::ClassKind;
+use crate::routing::placement::slot;
+use crate::routing::{Cluster, Topology};
+
+/// Without it a node that is down would cost each call all of `default_socket_timeout`.
+const LONGEST_FAILOVER: Duration = Duration::from_secs(5);
+
+pub static CLASS: Class = Class {
+    constants: || options::CLUSTER_CONSTANTS.to_vec(),
+    ..Class::new("RedisCluster", ClassKind::Serializable, "", || {
+        let own = [METHODS, nodes::METHODS, transaction::METHODS, options::METHODS, subscribe::METHODS];
+        signatures::methods(include_str!("../signatures/cluster.txt"), &own, method)
+    })
+};
+
+const METHODS: &[(&str, Run)] = &[
+    ("__construct", construct),
+    ("close", redis::close),
+    // Redirects are followed out of sight.
+    ("_redir", |_| Ok(engine::null())),
+    ("decrbyfloat", decrement_by_float),
+];
+
+fn method(signature: Signature) -> Option<Method> {
+    let name = if signature.name == "lget" { "lindex" } else { signature.name };
+    let Some(row) = command::find(name.as_bytes()) else { return scan_method(&signature) };
+    match signature.params.first().filter(|first| first.name == "key_or_address") {
+        Some(node) => row_method::<nodes::ToNode>(&signature, row, &[*node]),
+        None if transaction::Joining::of(row).is_some() => row_method::<transaction::BySlot>(&signature, row, &[]),
+        None => row_method::<ByKeys>(&signature, row, &[]),
+    }
+}
+
+fn construct(call: &Call<'_>) -> Result<Zval> {
+    let mut values = values_of(call)?.into_vec();
+    if call.arguments().len() < 2 {
+        let name = String::from_utf8_lossy(values[0].bytes()).into_owned();
+        for (value, setting) in values[1..].iter_mut().zip(["seeds", "timeout", "read_timeout", "persistent", "auth"]) {
+            *value = ini::entry(call, &format!("redis.clusters.{setting}"), &name)?;
+        }
+        if values[1].is_null() {
+            return Err(Error::refused("Couldn't find seeds for cluster"));
+        }
+    }
+    let [timeout, read_timeout] = [2, 3].map(|at| values[at].float().unwrap_or(0.0));
+    for (what, seconds) in [("timeout", timeout), ("read timeout", read_timeout)] {
+        if seconds > i32::MAX.into() {
+            return Err(Error::refused(format!("Invalid {what}")));
+        }
+    }
+    let credentials = link::credentials(&values[5])?.filter(|login| !login.password.is_empty());
+    let is_persistent = values[4].switch().unwrap_or(false);
+    let mut target = Target { timeout, read_timeout, is_persistent, credentials, ..Target::default() };
+    target.set_tls(&values[6])?;
+    let client = open(&target, &values[1])?;
+    // The slots are known from request to request, so this asks a node only the first time.
+    client
+        .route(0, client.deadline())
+        .map_err(|cause| Error::refused(format!("Couldn't map cluster keyspace using any provided seed: {cause}")))?;
+    call.set_state(Link::attach(target, client));
+    Ok(engine::null())
+}
+
+fn open(target: &Target, seeds: &Value<'_>) -> Result<Client> {
+    let mut addresses = Vec::new();
+    for seed in seeds.items().filter_map(|seed| seed.trimmed().ok()) {
+        match seed.rsplit_once(':').and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?))) {
+            Some((host, port)) => addresses.push(Target { host, port, ..target.clone() }.address()?),
+            None => engine::warning("A seed that is not in host:port format is ignored")?,
+        }
+    }
+    if addresses.is_empty() {
+        return Err(Error::refused("No valid seeds detected"));
+    }
+    let mut options = target.options(ErrorMode::AsRedisCluster)?;
+    (options.longest_failover, options.format.nil_as_null) = (Some(LONGEST_FAILOVER), true);
+    Ok(Client { topology: Topology::Cluster(Cluster::new(&addresses, &options)?), shared: Shared::new(options) })
+}
+
+struct ByKeys;
+
+impl GeneralPath for ByKeys {
+    fn run(call: &Call<'_>) -> Result<Zval> {
+        let object = call.state::<ClientObject>()?;
+        let Some(values) = checked_values(call, &object.handle, 0)? else { return Ok(engine::boolean(false)) };
+        if matches!(command_of(call).spec.routing, Routing::EveryShard(_)) {
+            // `keys()` answers at once, also inside a transaction.
+            let (handle, command) = (&object.handle, command_of(call));
+            return handle
+                .with_batch(|batch| handle.encode(batch, command, &values).and_then(|()| run_now(handle, batch)));
+        }
+        submit_row(call, &object.handle, &values, |batch| place_by_keys(batch, call.method.returns))
+    }
+}
+
+/// `returns` is the method's declared type.
+fn place_by_keys(batch: &mut Batch, returns: &str) -> std::result::Result<(), Refusal> {
+    let Some(request) = batch.requests.last() else { return Ok(()) };
+    let mut slots = batch.keys(request).map(|key| slot::of_key(key.full));
+    if slots.next().is_some_and(|first| slots.any(|other| other != first)) {
+        let is_pair = request.spec.keys == Keys::FirstTwo;
+        return Err(Some(
+            if is_pair { "Keys don't hash to the same slot" } else { "Not all keys hash to the same slot!" }.to_owned(),
+        ));
+    }
+    drop(slots);
+    if let Some(request) = batch.requests.last_mut() {
+        if request.routing == Routing::OneServer {
+            request.routing = Routing::At(0);
+        }
+        // As `pfadd()` does, unlike that of `Redis`.
+        if request.shape == Shape::Int && returns == "RedisCluster|bool" {
+            request.shape = Shape::Bool;
+        }
+    }
+    Ok(())
+}
+
+/// No server has this command, but phpredis sends it.
+fn decrement_by_float(call: &Call<'_>) -> Result<Zval> {
+    let values = values_of(call)?;
+    let by = values[1].float().unwrap_or(0.0).to_string().into_bytes();
+    let words = ["DECRBYFLOAT".into(), Value::list([values[0].clone(), by.into()])];
+    submit(call, &call.state::<ClientObject>()?.handle, &FORWARDED, &words, |_| Ok(()))
+}

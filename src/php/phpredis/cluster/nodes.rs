@@ -1,0 +1,125 @@
+//! The methods of `RedisCluster` that are directed at one node, by a key or by `[host, port]`.
+
+use super::super::commands::{checked_values, false_with_warning, raw_values, submit, submit_row};
+use crate::command::raw::RAW_COMMAND;
+use crate::command::{self, Batch, Routing, Shape};
+use crate::config::Host;
+use crate::exec::Binding;
+use crate::handle::{Handle, Mode};
+use crate::php::classes::commands::{GeneralPath, Run, scan_on};
+use crate::php::classes::prelude::*;
+use crate::routing::Place;
+
+pub const METHODS: &[(&str, Run)] = &[
+    ("_masters", primaries),
+    ("scan", scan),
+    ("flushdb", |call| flush(call, "FLUSHDB")),
+    ("flushall", |call| flush(call, "FLUSHALL")),
+    ("rawcommand", raw_command),
+    ("cluster", |call| forward(call, "CLUSTER")),
+    ("config", |call| forward(call, "CONFIG")),
+    ("pubsub", |call| forward(call, "PUBSUB")),
+    ("slowlog", |call| forward(call, "SLOWLOG")),
+];
+
+/// Each as `[host, port]`, after its place.
+fn nodes(handle: &Handle, places: Vec<Place>) -> Result<Vec<(Place, Value<'static>)>> {
+    let node = |place| match &handle.client.route(place, handle.client.deadline())?.server.host {
+        Host::Tcp(name, port) => {
+            Ok((place, Value::list([name.clone().into_bytes().into(), Value::Int((*port).into())])))
+        }
+        Host::Unix(_) => Err(Error::refused("a Cluster's node has no socket path")),
+    };
+    places.into_iter().map(node).collect()
+}
+
+fn read_nodes(handle: &Handle) -> Result<Vec<(Place, Value<'static>)>> {
+    nodes(handle, handle.bindings()?.iter().map(|binding| binding.place).collect())
+}
+
+/// They are read afresh, since programs go through them to reach every key.
+fn primaries(call: &Call<'_>) -> Result<Zval> {
+    to_zval(&Value::list(read_nodes(&call.state::<ClientObject>()?.handle)?.into_iter().map(|(_, node)| node)))
+}
+
+/// A key's slot, or a node's own place. `None` after a warning.
+fn place_of(call: &Call<'_>, handle: &Handle, position: usize) -> Result<Option<Place>> {
+    let given = &call.arguments()[position];
+    if given.is_string() || given.is_long() || given.is_double() {
+        return Ok(Some(handle.shard_of(&engine::cast_to_string(given)?)));
+    }
+    let wanted = Value::list(arguments::loose(call, given)?.items().take(2).cloned()).into_owned();
+    let [(_, Value::Text(host)), (_, Value::Int(port))] = wanted.entries() else {
+        return engine::warning("Directed commands must be passed a key or [host,port] array").map(|()| None);
+    };
+    let find = |all: Vec<(Place, Value<'_>)>| all.into_iter().find(|(_, node)| *node == wanted).map(|(place, _)| place);
+    let found = match find(nodes(handle, handle.client.topology.known_node_places())?) {
+        None => find(read_nodes(handle)?),
+        known => known,
+    };
+    if found.is_none() {
+        engine::warning(&format!("Unknown node {}:{port}", String::from_utf8_lossy(host)))?;
+    }
+    Ok(found)
+}
+
+/// A command with a key goes to that key's slot, wherever it was directed: any other node would only redirect it.
+fn direct(batch: &mut Batch, place: Place) {
+    let Some(request) = batch.requests.last() else { return };
+    let is_placed_by_key = request.spec.is_listed && batch.keys(request).next().is_some();
+    if let Some(request) = batch.requests.last_mut().filter(|_| !is_placed_by_key) {
+        request.routing = Routing::At(place);
+    }
+}
+
+pub struct ToNode;
+
+impl GeneralPath for ToNode {
+    fn run(call: &Call<'_>) -> Result<Zval> {
+        let handle = &call.state::<ClientObject>()?.handle;
+        let (Some(place), Some(values)) = (place_of(call, handle, 0)?, checked_values(call, handle, 1)?) else {
+            return Ok(engine::boolean(false));
+        };
+        submit_row(call, handle, &values[1..], |batch| {
+            direct(batch, place);
+            Ok(())
+        })
+    }
+}
+
+fn send(call: &Call<'_>, values: &[Value<'_>; 2], shape: Shape) -> Result<Zval> {
+    let handle = &call.state::<ClientObject>()?.handle;
+    let Some(place) = place_of(call, handle, 0)? else { return Ok(engine::boolean(false)) };
+    submit(call, handle, &RAW_COMMAND, values, |batch| {
+        direct(batch, place);
+        batch.requests.last_mut().into_iter().for_each(|request| request.shape = shape);
+        Ok(())
+    })
+}
+
+fn raw_command(call: &Call<'_>) -> Result<Zval> {
+    raw_values(call, 1)?.map_or(Ok(engine::boolean(false)), |values| send(call, &values, Shape::Any))
+}
+
+fn flush(call: &Call<'_>, name: &str) -> Result<Zval> {
+    let words = values_of(call)?[1].truthy().then(|| "ASYNC".into());
+    send(call, &[name.into(), Value::list(words)], Shape::Bool)
+}
+
+/// These give the reply as it comes.
+fn forward(call: &Call<'_>, name: &str) -> Result<Zval> {
+    if call.state::<ClientObject>()?.handle.mode() != Mode::Atomic {
+        return false_with_warning("Command can't be issued in MULTI mode");
+    }
+    let words = call.arguments()[1..].iter().map(|word| engine::cast_to_string(word).map(Value::from));
+    send(call, &[name.into(), Value::list(words.collect::<Result<Vec<_>>>()?)], Shape::AnyNeverLiteral)
+}
+
+fn scan(call: &Call<'_>) -> Result<Zval> {
+    let (mut values, handle) = (values_of(call)?, &call.state::<ClientObject>()?.handle);
+    handle.require_atomic("scan")?;
+    let Some(place) = place_of(call, handle, 1)? else { return Ok(engine::boolean(false)) };
+    values.remove(1);
+    values.push(Value::Null);
+    scan_on(call, &handle.bound(Binding { place, origin: None }), &command::SCANS[0], values)
+}

@@ -1,0 +1,229 @@
+//! The transactions of `RedisCluster`. It takes keys of any slots, so each slot gets a transaction of its own, and the
+//! results are put back in the order of the calls.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::super::commands::{checked_values, false_with_warning, submit_row};
+use super::super::link::Link;
+use super::super::transaction::mode;
+use crate::command::{Batch, Command, Merge, Request, Routing};
+use crate::exec::Binding;
+use crate::handle::{Handle, Mode};
+use crate::php::classes::commands::{GeneralPath, Run, begin, command_of};
+use crate::php::classes::prelude::*;
+use crate::php::classes::results::Results;
+use crate::routing::Place;
+use crate::routing::placement::slot;
+
+pub const METHODS: &[(&str, Run)] = &[
+    ("multi", multi),
+    ("exec", exec),
+    ("discard", discard),
+    ("watch", watch),
+    ("unwatch", unwatch),
+    ("getmode", mode),
+];
+
+/// How the results of a call's requests become one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Joining {
+    Concat,
+    Sum,
+    AllTrue,
+    /// For `msetnx()`: 1 or 0 for each key.
+    ForEachKey,
+}
+
+/// A call that became one request for each run of keys in one slot.
+pub struct SplitCall {
+    requests: Range<usize>,
+    key_counts: Vec<usize>,
+    joining: Joining,
+}
+
+impl Joining {
+    pub fn of(row: &Command) -> Option<Self> {
+        match row.spec.routing {
+            Routing::Split(Merge::InKeyOrder) => Some(Self::Concat),
+            Routing::Split(Merge::Sum) => Some(Self::Sum),
+            Routing::Split(_) => Some(Self::AllTrue),
+            _ => (row.name == "msetnx").then_some(Self::ForEachKey),
+        }
+    }
+}
+
+impl SplitCall {
+    fn join(&self, results: &[Zval]) -> Zval {
+        let each = results.iter();
+        match self.joining {
+            Joining::AllTrue => engine::boolean(each.clone().all(Zval::is_true)),
+            Joining::ForEachKey => {
+                let flags = each.zip(&self.key_counts).flat_map(|(set, &count)| vec![i64::from(set.is_true()); count]);
+                engine::list_of(flags.map(engine::int).collect::<Vec<_>>())
+            }
+            _ if each.clone().any(Zval::is_false) => engine::boolean(false),
+            Joining::Sum => engine::int(each.filter_map(Zval::long).sum()),
+            Joining::Concat => engine::list_of(each.flat_map(items).collect::<Vec<_>>()),
+        }
+    }
+}
+
+fn items(list: &Zval) -> Vec<Zval> {
+    list.array().into_iter().flat_map(engine::entries).map(|(_, item)| item.shallow_clone()).collect()
+}
+
+/// The calls that take keys of any slots.
+pub struct BySlot;
+
+impl GeneralPath for BySlot {
+    fn run(call: &Call<'_>) -> Result<Zval> {
+        let (object, command) = (call.state::<ClientObject>()?, command_of(call));
+        let handle = &object.handle;
+        let (Some(values), Some(joining)) = (checked_values(call, handle, 0)?, Joining::of(command)) else {
+            return Ok(engine::boolean(false));
+        };
+        let runs = runs_by_slot(handle, &values, matches!(joining, Joining::AllTrue | Joining::ForEachKey));
+        // Outside a transaction the sender splits by itself, except for MSETNX, which it keeps atomic.
+        if runs.is_empty() || (handle.mode() == Mode::Atomic && joining != Joining::ForEachKey) {
+            return submit_row(call, handle, &values, |_| Ok(()));
+        }
+        let add = |batch: &mut Batch| {
+            let start = batch.requests.len();
+            let encoded =
+                runs.iter().try_for_each(|run| handle.encode(batch, command, &[run.clone(), Value::list([])]));
+            encoded.inspect_err(|_| batch.requests.truncate(start))?;
+            let key_counts = runs.iter().map(|run| run.entries().len()).collect();
+            Ok(SplitCall { requests: start..batch.requests.len(), key_counts, joining })
+        };
+        if handle.mode() != Mode::Atomic {
+            Link::of(&object)?.split_calls.borrow_mut().push(handle.with_collected(add)?);
+            return Ok(call.this());
+        }
+        handle.with_batch(|batch| {
+            let split = add(batch)?;
+            let answers = handle.execute(batch)?;
+            let results = Results::new(handle, batch, &answers).of_exec(Mode::Pipeline)?;
+            engine::catching_fatal(|| Ok(split.join(&items(&results))))
+        })
+    }
+}
+
+/// Cuts keys, or a map of keys to values, into lists of neighbours that share a slot.
+fn runs_by_slot<'v>(handle: &Handle, values: &[Value<'v>], is_map: bool) -> Vec<Value<'v>> {
+    let entries = |value: &Value<'v>| match value {
+        Value::Array(entries) => entries.clone(),
+        key => vec![(Value::Int(0), key.clone())],
+    };
+    let entries: Vec<_> = values.iter().flat_map(entries).collect();
+    let slot = |(key, item): &(Value<'_>, Value<'_>)| {
+        handle.shard_of(&if is_map { key } else { item }.binary().unwrap_or_default())
+    };
+    entries.chunk_by(|one, next| slot(one) == slot(next)).map(|run| Value::Array(run.to_vec())).collect()
+}
+
+fn multi(call: &Call<'_>) -> Result<Zval> {
+    if values_of(call)?[0].int().is_some_and(|mode| mode != Mode::Multi as i64) {
+        engine::warning("RedisCluster does not support PIPELINING")?;
+    }
+    match call.state::<ClientObject>()?.handle.mode() {
+        Mode::Atomic => begin(call, Mode::Multi),
+        _ => false_with_warning("RedisCluster is already in MULTI mode, ignoring"),
+    }
+}
+
+fn exec(call: &Call<'_>) -> Result<Zval> {
+    let object = call.state::<ClientObject>()?;
+    let (handle, split_calls) = (&object.handle, Link::of(&object)?.split_calls.take());
+    if handle.mode() == Mode::Atomic {
+        return false_with_warning("RedisCluster is not in MULTI mode");
+    }
+    let results = handle.with_batch(|batch| handle.end(batch).and_then(|_| run_by_slot(handle, batch)));
+    end_watches(handle);
+    let results = results?;
+    engine::catching_fatal(|| {
+        let (mut joined, mut next) = (Vec::new(), 0);
+        for split in &split_calls {
+            joined.extend(results[next..split.requests.start].iter().map(Zval::shallow_clone));
+            joined.push(split.join(&results[split.requests.clone()]));
+            next = split.requests.end;
+        }
+        joined.extend(results[next..].iter().map(Zval::shallow_clone));
+        Ok(engine::list_of(joined))
+    })
+}
+
+/// One result for each request, in their order. Those of a transaction that did not run are false.
+fn run_by_slot(handle: &Handle, batch: &mut Batch) -> Result<Vec<Zval>> {
+    let place_of = |request: &Request| {
+        request.routing.chosen_place().or(batch.keys(request).next().map(|key| slot::of_key(key.full))).unwrap_or(0)
+    };
+    let places: Vec<Place> = batch.requests.iter().map(place_of).collect();
+    let first_use: HashMap<Place, usize> =
+        places.iter().enumerate().rev().map(|(index, &place)| (place, index)).collect();
+    if !places.is_empty() && handle.watched().iter().any(|(place, _)| !first_use.contains_key(place)) {
+        let problem = "a watched key shares its slot with no key of the transaction, and so cannot guard it";
+        return Err(Error::refused(format!("{problem}; nothing was sent: give the keys a common {{tag}}")));
+    }
+    let mut numbered: Vec<(usize, Request)> = batch.requests.drain(..).enumerate().collect();
+    numbered.sort_by_key(|&(index, _)| first_use[&places[index]]);
+    let order: Vec<usize>;
+    (order, batch.requests) = numbered.into_iter().unzip();
+    batch.transactions.clear();
+    for group in order.chunk_by(|&one, &next| places[one] == places[next]) {
+        let start = batch.transactions.last().map_or(0, |before| before.end);
+        batch.transactions.push(start..start + group.len());
+    }
+
+    let answers = handle.execute(batch)?;
+    let by_slot = Results::new(handle, batch, &answers).of_exec(Mode::Pipeline)?;
+    let mut results: Vec<Zval> = order.iter().map(|_| engine::boolean(false)).collect();
+    for (transaction, own) in batch.transactions.iter().zip(items(&by_slot)) {
+        order[transaction.clone()].iter().zip(items(&own)).for_each(|(&index, result)| results[index] = result);
+    }
+    Ok(results)
+}
+
+fn discard(call: &Call<'_>) -> Result<Zval> {
+    let object = call.state::<ClientObject>()?;
+    Link::of(&object)?.split_calls.take();
+    if !object.handle.discard() {
+        return false_with_warning("Cluster is not in MULTI mode");
+    }
+    end_watches(&object.handle);
+    Ok(engine::boolean(true))
+}
+
+/// The watches of each slot belong to a handle of their own, and pin a connection of their own.
+fn handle_of(handle: &Handle, slot: Place) -> Handle {
+    handle.bound(Binding { place: slot, origin: None })
+}
+
+fn watch(call: &Call<'_>) -> Result<Zval> {
+    let keys = call
+        .arguments()
+        .iter()
+        .flat_map(|given| if given.is_array() { items(given) } else { vec![given.shallow_clone()] });
+    let keys = keys.map(|key| engine::cast_to_string(&key)).collect::<Result<Vec<_>>>()?;
+    let handle = &call.state::<ClientObject>()?.handle;
+    if handle.mode() != Mode::Atomic {
+        return false_with_warning("WATCH command not allowed in MULTI mode");
+    }
+    for key in keys {
+        handle_of(handle, handle.shard_of(&key)).watch(&[key.into(), Value::list([])])?;
+    }
+    Ok(engine::boolean(true))
+}
+
+fn unwatch(call: &Call<'_>) -> Result<Zval> {
+    let handle = &call.state::<ClientObject>()?.handle;
+    if handle.mode() != Mode::Atomic {
+        return Ok(call.this());
+    }
+    end_watches(handle);
+    Ok(engine::boolean(true))
+}
+
+fn end_watches(handle: &Handle) {
+    handle.watched().into_iter().for_each(|(slot, _)| handle_of(handle, slot).unwatch());
+}

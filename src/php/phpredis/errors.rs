@@ -1,0 +1,55 @@
+//! Errors as phpredis's exceptions. Frameworks look for its words in them, so they get those words.
+
+use super::link::Link;
+use crate::error::{Error, ErrorKind, Fault};
+use crate::php::classes::ClientObject;
+use crate::php::engine::{Call, Class, ClassKind};
+use crate::php::exceptions;
+
+pub static REDIS_EXCEPTION: Class = Class::new("RedisException", ClassKind::Exception(None), "", Vec::new);
+pub static CLUSTER_EXCEPTION: Class = Class::new("RedisClusterException", ClassKind::Exception(None), "", Vec::new);
+
+/// For an object that has no server, as after a `connect()` that failed.
+pub fn went_away() -> Error {
+    Error::refused("Redis server went away")
+}
+
+pub fn throw(call: &Call<'_>, error: &Error) {
+    if matches!(error.kind(), ErrorKind::Userland | ErrorKind::Value | ErrorKind::Type) {
+        return drop(exceptions::throw(error, None));
+    }
+    let object = call.state::<ClientObject>().ok();
+    if let Some(link) = object.as_deref().and_then(|object| Link::of(object).ok()) {
+        link.note_failure(error);
+    }
+    if let (Some(object), Some(Fault::SetupRefused(words))) = (&object, error.fault()) {
+        object.handle.client.shared.last_error.replace(Some(words.clone()));
+    }
+    match call.class_name() {
+        "RedisCluster" => exceptions::throw_as(CLUSTER_EXCEPTION.name, &reply_or_message(error)),
+        _ => exceptions::throw_as(REDIS_EXCEPTION.name, &in_its_words(error)),
+    }
+}
+
+fn reply_or_message(error: &Error) -> String {
+    error.reply().map_or_else(|| error.to_string(), |line| line.text() + error.remark())
+}
+
+fn in_its_words(error: &Error) -> String {
+    let server = error.shards().join(", ");
+    match error.fault() {
+        Some(Fault::Unreached(_)) => format!("Redis server {server} went away"),
+        Some(Fault::SetupRefused(words)) => words.clone(),
+        Some(Fault::Unanswered) => format!("read error on connection to {server}{}", error.remark()),
+        None if error.kind() == ErrorKind::Unconstructed => went_away().to_string(),
+        None => reply_or_message(error),
+    }
+}
+
+/// `connect()` gives the system's own words, such as "Connection refused".
+pub fn of_connect(error: Error) -> Error {
+    match error.fault() {
+        Some(Fault::Unreached(words)) => Error::refused(words.split(" (os error").next().unwrap_or_default()),
+        _ => error,
+    }
+}

@@ -1,0 +1,169 @@
+//! What an object of phpredis's classes knows of its connection, though it holds none: it borrows from the pool.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cluster::SplitCall;
+use super::errors::went_away;
+use crate::config::{Address, Credentials, ErrorMode, Host, Options, Server, Source, TlsOptions};
+use crate::error::Fault;
+use crate::exec::{Client, Shared};
+use crate::handle::Handle;
+use crate::php::classes::prelude::*;
+use crate::transport::Owner;
+
+pub const REDIS_PORT: i64 = 6379;
+/// Where phpredis would wait for ever, a server still has to answer within this time, so that no worker hangs.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+/// The arguments of `connect()`.
+#[derive(Clone, Default)]
+pub struct Target {
+    pub host: String,
+    pub port: i64,
+    pub timeout: f64,
+    pub read_timeout: f64,
+    pub is_persistent: bool,
+    pub persistent_id: Option<Vec<u8>>,
+    pub credentials: Option<Credentials>,
+    pub tls: Option<Arc<TlsOptions>>,
+}
+
+#[derive(Default)]
+pub struct Link {
+    pub target: Target,
+    /// As it was given, where 0 stands for `default_socket_timeout`.
+    pub read_timeout: Cell<f64>,
+    is_connected: Cell<bool>,
+    /// The server's name and version, once it has been asked.
+    pub identity: OnceCell<[Value<'static>; 2]>,
+    /// Options that can be set and read, and have no effect here.
+    pub inert_options: RefCell<BTreeMap<i64, i64>>,
+    /// The db that a `select()` in the open pipeline or transaction leads to.
+    pub queued_db: Cell<Option<u32>>,
+    /// The calls of a Cluster's open transaction that became several requests.
+    pub split_calls: RefCell<Vec<SplitCall>>,
+    /// By channel, the callbacks that were added from inside a subscription. Empty unless one is running.
+    pub later_callbacks: RefCell<HashMap<Vec<u8>, Zval>>,
+}
+
+impl Link {
+    pub fn of(object: &ClientObject) -> Result<&Self> {
+        object.attachment.as_deref().and_then(|attachment| attachment.downcast_ref()).ok_or_else(went_away)
+    }
+
+    pub fn attach(target: Target, client: Client) -> Rc<ClientObject> {
+        let link = Self { read_timeout: Cell::new(target.read_timeout), target, ..Self::default() };
+        ClientObject::with_attachment(Handle::new(Rc::new(client)), Some(Rc::new(link)))
+    }
+
+    /// A socket that the pool has evicted does not count as a disconnect, and a command that reconnects does count.
+    pub fn is_connected(&self, client: &Client) -> bool {
+        let has_socket = || server_of(client).is_ok_and(|server| client.shared.owner.holds_connection_to(server));
+        self.set_connected(self.is_connected.get() || has_socket());
+        self.is_connected.get()
+    }
+
+    pub fn set_connected(&self, is_connected: bool) {
+        self.is_connected.set(is_connected);
+    }
+
+    pub fn note_failure(&self, error: &Error) {
+        if matches!(error.fault(), Some(Fault::Unreached(_) | Fault::Unanswered)) {
+            self.set_connected(false);
+        }
+    }
+}
+
+impl Target {
+    /// The state of a `Redis`. It takes its sockets from `owner`, or has its own.
+    pub fn open(self, owner: Option<&Rc<Owner>>) -> Result<Rc<ClientObject>> {
+        let (address, options) = (self.address()?, self.options(ErrorMode::AsRedis)?);
+        let shared = match owner {
+            Some(owner) => Shared::with_owner(Rc::clone(owner), options),
+            None => Shared::new(options),
+        };
+        Ok(Link::attach(self, Client::for_addresses(vec![address], shared)?))
+    }
+
+    pub fn options(&self, errors: ErrorMode) -> Result<Options> {
+        let mut options = Options::parse(&Value::Null)?;
+        (options.errors, options.persistent) = (errors, self.is_persistent.then_some(true));
+        options.connect_timeout = time_limit(self.timeout).unwrap_or(LONGEST_SILENCE);
+        set_read_timeout(&mut options, self.read_timeout);
+        Ok(options)
+    }
+
+    pub fn address(&self) -> Result<Address> {
+        let (scheme, name) = self.host.split_once("://").unwrap_or(("", &self.host));
+        let tls = match &*scheme.to_ascii_lowercase() {
+            _ if name.starts_with('/') => None,
+            "" => self.tls.clone(),
+            "tcp" => None,
+            "tls" | "ssl" | "tlsv1.2" | "tlsv1.3" => match &self.tls {
+                Some(tls) => Some(Arc::clone(tls)),
+                None => Some(Arc::new(TlsOptions::standard()?)),
+            },
+            _ => return Err(Error::refused("Unable to find the socket transport: use tcp://, tls:// or unix://")),
+        };
+        let port = u16::try_from(if self.port < 1 { REDIS_PORT } else { self.port });
+        let host = port.map_err(|_| Error::value("the port is over 65535")).and_then(|port| Host::new(name, port));
+        let host = host.map_err(|cause| Error::refused(format!("Failed to parse address: {cause}")))?;
+        Ok(Address::fixed(Server::new(host, self.credentials.clone(), tls)))
+    }
+
+    /// A value that is no array turns nothing on.
+    pub fn set_tls(&mut self, options: &Value<'_>) -> Result<()> {
+        if let Value::Array(_) = options {
+            let tls =
+                TlsOptions::of_stream_context(options).map_err(|cause| Error::refused(format!("TLS: {cause}")))?;
+            self.tls = Some(Arc::new(tls));
+        }
+        Ok(())
+    }
+}
+
+/// `None` for no limit.
+fn time_limit(seconds: f64) -> Option<Duration> {
+    let default = || engine::setting("default_socket_timeout").and_then(|text| text.parse().ok()).unwrap_or(0.0);
+    Value::Float(if seconds == 0.0 { default() } else { seconds }).positive_seconds().ok()
+}
+
+pub fn set_read_timeout(options: &mut Options, seconds: f64) {
+    options.longest_wait = time_limit(seconds);
+    options.read_timeout = options.longest_wait.unwrap_or(LONGEST_SILENCE);
+}
+
+/// The server and db of a `Redis` right now.
+pub fn address_of(client: &Client) -> Result<&Address> {
+    client.topology.shards().map(|shards| shards.address(0)).ok_or_else(went_away)
+}
+
+pub fn server_of(client: &Client) -> Result<&Arc<Server>> {
+    match &address_of(client)?.source {
+        Source::Fixed(server) => Ok(server),
+        Source::Sentinel(_) => Err(went_away()),
+    }
+}
+
+/// A password, `[password]` or `[user, password]`, by position or as `user` and `pass`. An empty one is sent too.
+pub fn credentials(given: &Value<'_>) -> Result<Option<Credentials>> {
+    let text = |part: Option<&Value<'_>>| match part? {
+        Value::Float(number) => Some(number.to_string().into_bytes()),
+        part => part.binary().ok(),
+    };
+    let at = |position| given.entries().iter().find(|(key, _)| *key == Value::Int(position)).map(|(_, part)| part);
+    let (user, password) = match (given, given.entries().len()) {
+        (Value::Array(_), 1) => (None, given.get("pass").or(at(0))),
+        (Value::Array(_), 2) => (given.get("user").or(at(0)), given.get("pass").or(at(1))),
+        (Value::Array(_), _) => {
+            engine::warning("When passing an array as auth it must have one or two elements!")?;
+            (None, None)
+        }
+        _ => (None, Some(given)),
+    };
+    Ok(text(password).map(|password| Credentials { user: text(user), password }))
+}

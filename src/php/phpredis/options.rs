@@ -1,0 +1,150 @@
+//! `setOption()`, `getOption()` and the constants, and the other methods that ask no server.
+
+use super::habits::to_int;
+use super::link::{Link, set_read_timeout};
+use crate::config::{Packing, ReadFrom, Serializer};
+use crate::php::classes::commands::Run;
+use crate::php::classes::options::{self as own, *};
+use crate::php::classes::prelude::*;
+use crate::php::convert::packing;
+use crate::php::engine::Constant::{self, Int};
+
+const OPT_SLAVE_FAILOVER: i64 = 5;
+const OPT_MAX_RETRIES: i64 = 11;
+const OPT_BACKOFF_ALGORITHM: i64 = 12;
+const OPT_BACKOFF_BASE: i64 = 13;
+const OPT_BACKOFF_CAP: i64 = 14;
+const BACKOFF_ALGORITHMS: i64 = 7;
+/// In the order of the `FAILOVER_*` constants.
+const FAILOVERS: [ReadFrom; 4] = [ReadFrom::Primary, ReadFrom::PrimaryIfUp, ReadFrom::Any, ReadFrom::Replica];
+
+const RETRY_CONSTANTS: &[(&str, Constant)] = &[
+    ("OPT_MAX_RETRIES", Int(OPT_MAX_RETRIES)),
+    ("OPT_BACKOFF_ALGORITHM", Int(OPT_BACKOFF_ALGORITHM)),
+    ("OPT_BACKOFF_BASE", Int(OPT_BACKOFF_BASE)),
+    ("OPT_BACKOFF_CAP", Int(OPT_BACKOFF_CAP)),
+    ("BACKOFF_ALGORITHM_DEFAULT", Int(0)),
+    ("BACKOFF_ALGORITHM_DECORRELATED_JITTER", Int(1)),
+    ("BACKOFF_ALGORITHM_FULL_JITTER", Int(2)),
+    ("BACKOFF_ALGORITHM_EQUAL_JITTER", Int(3)),
+    ("BACKOFF_ALGORITHM_EXPONENTIAL", Int(4)),
+    ("BACKOFF_ALGORITHM_UNIFORM", Int(5)),
+    ("BACKOFF_ALGORITHM_CONSTANT", Int(6)),
+];
+
+pub const CLUSTER_CONSTANTS: &[(&str, Constant)] = &[
+    ("OPT_SLAVE_FAILOVER", Int(OPT_SLAVE_FAILOVER)),
+    ("FAILOVER_NONE", Int(0)),
+    ("FAILOVER_ERROR", Int(1)),
+    ("FAILOVER_DISTRIBUTE", Int(2)),
+    ("FAILOVER_DISTRIBUTE_SLAVES", Int(3)),
+];
+
+/// Each is an extension's name, and its constant's.
+const OPTIONAL_SERIALIZERS: [(&str, &str); 2] =
+    [("igbinary", "SERIALIZER_IGBINARY"), ("msgpack", "SERIALIZER_MSGPACK")];
+
+pub fn loaded_serializers() -> impl Iterator<Item = (&'static str, &'static str)> {
+    OPTIONAL_SERIALIZERS.into_iter().filter(|(extension, _)| engine::is_extension_loaded(extension))
+}
+
+/// Programs choose a serializer by whether its constant is defined.
+pub fn redis_constants() -> Vec<(&'static str, Constant)> {
+    let is_usable = |(name, _): &&(&str, Constant)| {
+        OPTIONAL_SERIALIZERS
+            .iter()
+            .all(|(extension, constant)| constant != name || engine::is_extension_loaded(extension))
+    };
+    own::CONSTANTS.iter().filter(is_usable).chain(RETRY_CONSTANTS).copied().collect()
+}
+
+pub const METHODS: &[(&str, Run)] = &[
+    ("setOption", set_option),
+    ("getOption", get_option),
+    ("getLastError", own::last_error),
+    ("clearLastError", own::clear_last_error),
+    ("getTransferredBytes", own::transferred),
+    ("clearTransferredBytes", own::clear_transferred),
+    ("_prefix", own::prefix),
+    ("_serialize", |call| pack(call, |all| Packing { serializer: all.serializer, ..Packing::default() })),
+    ("_unserialize", unserialize),
+    ("_compress", own::compress),
+    ("_uncompress", own::uncompress),
+    ("_pack", |call| pack(call, |all| all)),
+    ("_unpack", own::unpack),
+];
+
+fn set_option(call: &Call<'_>) -> Result<Zval> {
+    let (values, object) = (values_of(call)?, call.state::<ClientObject>()?);
+    let (option, value, link) = (to_int(&values[0]), &values[1], Link::of(&object)?);
+    let prefix = if option == OPT_PREFIX { engine::cast_to_string(&call.arguments()[1])? } else { Vec::new() };
+    let (client, number) = (&object.handle.client, to_int(value));
+    let mut options = client.shared.options.borrow_mut();
+    let keep_inert = |number| link.inert_options.borrow_mut().insert(option, number);
+    let taken = match option {
+        OPT_SERIALIZER => Packing::parse_serializer(&Value::Int(number))
+            .ok()
+            .filter(|&serializer| packing::check_available(serializer).is_ok())
+            .map(|serializer| options.format.packing.serializer = serializer),
+        OPT_COMPRESSION => Packing::parse_compression(&Value::Int(number))
+            .ok()
+            .map(|chosen| options.format.packing.compression = chosen),
+        OPT_SLAVE_FAILOVER => {
+            let chosen = usize::try_from(number).ok().and_then(|position| FAILOVERS.get(position));
+            chosen.filter(|_| client.topology.shards().is_none()).map(|&chosen| options.read_from = chosen)
+        }
+        OPT_SCAN => (0..=3).contains(&number).then(|| options.set_scan(number)),
+        OPT_TCP_KEEPALIVE if link.target.host.starts_with('/') => None,
+        OPT_BACKOFF_ALGORITHM if number >= BACKOFF_ALGORITHMS => None,
+        OPT_MAX_RETRIES..=OPT_BACKOFF_CAP => (number >= 0).then(|| keep_inert(number)).map(drop),
+        _ => {
+            match option {
+                OPT_PREFIX => options.prefix = prefix,
+                OPT_COMPRESSION_LEVEL => options.format.packing.compression_level = number,
+                OPT_PACK_IGNORE_NUMBERS => options.format.packing.ignores_numbers = value.truthy(),
+                OPT_REPLY_LITERAL => options.format.literal_status = number != 0,
+                OPT_NULL_MULTIBULK_AS_NULL => options.format.nil_array_as_null = number != 0,
+                OPT_TCP_KEEPALIVE => drop(keep_inert((number > 0).into())),
+                OPT_READ_TIMEOUT => {
+                    link.read_timeout.set(value.float().unwrap_or(0.0));
+                    set_read_timeout(&mut options, link.read_timeout.get());
+                }
+                _ => {
+                    drop(options);
+                    return super::commands::false_with_warning(&format!("Unknown option '{option}'"));
+                }
+            }
+            Some(())
+        }
+    };
+    Ok(engine::boolean(taken.is_some()))
+}
+
+fn get_option(call: &Call<'_>) -> Result<Zval> {
+    let (option, object) = (to_int(&values_of(call)?[0]), call.state::<ClientObject>()?);
+    let (link, client) = (Link::of(&object)?, &object.handle.client);
+    let inert = |default| Value::Int(link.inert_options.borrow().get(&option).copied().unwrap_or(default));
+    let is_cluster = client.topology.shards().is_none();
+    let value = match option {
+        OPT_READ_TIMEOUT => Value::Float(link.read_timeout.get()),
+        OPT_SLAVE_FAILOVER => FAILOVERS.iter().position(|&one| one == client.options().read_from).unwrap_or(0).into(),
+        OPT_MAX_RETRIES if !is_cluster => inert(10),
+        OPT_TCP_KEEPALIVE | OPT_MAX_RETRIES..=OPT_BACKOFF_CAP => inert(0),
+        _ => own::option_value(&client.options(), option).unwrap_or(Value::Bool(false)),
+    };
+    to_zval(&value)
+}
+
+fn pack(call: &Call<'_>, steps: fn(Packing) -> Packing) -> Result<Zval> {
+    let packing = steps(own::unpacker(call)?.format.packing);
+    to_zval(&arguments::packed(call, packing, &call.arguments()[0])?)
+}
+
+fn unserialize(call: &Call<'_>) -> Result<Zval> {
+    let (unpacker, text) = (own::unpacker(call)?, to_zval(&values_of(call)?[0])?);
+    if unpacker.format.packing.serializer == Serializer::None {
+        return Ok(text);
+    }
+    engine::catching_fatal(|| unpacker.unserialize(&text))?
+        .ok_or_else(|| Error::refused("Invalid serialized data, or unserialization error"))
+}

@@ -1,0 +1,298 @@
+//! `Redis`. Connecting, logging in and selecting only change which sockets the object borrows. Each is proven at once,
+//! so that it fails when phpredis's would, and costs no round trip where a pooled socket has proven it before.
+
+use std::sync::Arc;
+
+use super::commands::{self, false_with_warning, raw_values, submit, submit_words};
+use super::habits::to_int;
+use super::link::{self, Link, REDIS_PORT, Target, address_of, server_of};
+use super::{errors, options, signatures, subscribe, transaction};
+use crate::command::raw::RAW_COMMAND;
+use crate::command::{self, Batch, Shape};
+use crate::config::{Address, Credentials, Server, Source};
+use crate::error::Fault;
+use crate::exec::{Client, Proof};
+use crate::handle::Mode;
+use crate::php::classes::commands::{Run, run_now};
+use crate::php::classes::prelude::*;
+use crate::php::engine::ClassKind;
+use crate::resp::ErrorLine;
+
+pub static CLASS: Class = Class {
+    constants: options::redis_constants,
+    ..Class::new("Redis", ClassKind::Serializable, "", || {
+        let own = [METHODS, options::METHODS, transaction::METHODS, subscribe::METHODS];
+        signatures::methods(include_str!("signatures/redis.txt"), &own, commands::method)
+    })
+};
+
+const METHODS: &[(&str, Run)] = &[
+    ("__construct", |call| construct(call, REDIS_PORT)),
+    ("__destruct", |_| Ok(engine::null())),
+    ("connect", |call| connect(call, false)),
+    ("open", |call| connect(call, false)),
+    ("pconnect", |call| connect(call, true)),
+    ("popen", |call| connect(call, true)),
+    ("auth", |call| auth(call, &values_of(call)?[0])),
+    ("select", |call| select(call, to_int(&values_of(call)?[0]))),
+    ("close", close),
+    ("reset", reset),
+    ("isConnected", is_connected),
+    ("getHost", |call| once_connected(call, |link, _| Ok(link.target.host.clone().into_bytes().into()))),
+    ("getPort", |call| once_connected(call, |link, _| Ok(Value::Int(link.target.port)))),
+    ("getTimeout", |call| once_connected(call, |link, _| Ok(Value::Float(link.target.timeout)))),
+    ("getReadTimeout", |call| once_connected(call, |link, _| Ok(Value::Float(link.read_timeout.get())))),
+    ("getDBNum", |call| once_connected(call, |_, client| Ok(Value::Int(address_of(client)?.db.into())))),
+    ("getPersistentID", |call| once_connected(call, persistent_id)),
+    ("getAuth", |call| once_connected(call, login)),
+    ("serverName", |call| identity(call, 0)),
+    ("serverVersion", |call| identity(call, 1)),
+    ("rawcommand", raw_command),
+    ("debug", debug),
+    ("sortAsc", |call| sort(call, "ASC", false)),
+    ("sortAscAlpha", |call| sort(call, "ASC", true)),
+    ("sortDesc", |call| sort(call, "DESC", false)),
+    ("sortDescAlpha", |call| sort(call, "DESC", true)),
+];
+
+/// Also that of `RedisSentinel`. It connects to nothing yet.
+pub fn construct(call: &Call<'_>, port: i64) -> Result<Zval> {
+    let mut target = Target { host: "127.0.0.1".to_owned(), port, ..Target::default() };
+    for (name, value) in values_of(call)?[0].entries().iter().filter(|(name, _)| matches!(name, Value::Text(_))) {
+        let number = value.float().filter(|_| !matches!(value, Value::Text(_)));
+        let invalid = |what| Error::value(format!("Invalid {what}"));
+        match (&name.bytes().to_ascii_lowercase()[..], value) {
+            (b"host", Value::Text(host)) => target.host = String::from_utf8_lossy(host).into_owned(),
+            (b"host", _) => return Err(invalid("host")),
+            (b"port", Value::Int(port)) => target.port = *port,
+            (b"port", _) => return Err(invalid("port")),
+            (b"connecttimeout", _) => target.timeout = number.ok_or_else(|| invalid("connect timeout"))?,
+            (b"readtimeout", _) => target.read_timeout = number.ok_or_else(|| invalid("read timeout"))?,
+            (b"retryinterval", _) => number.map(drop).ok_or_else(|| invalid("retry interval"))?,
+            (b"persistent", Value::Text(id)) => {
+                (target.is_persistent, target.persistent_id) = (true, Some(id.to_vec()))
+            }
+            (b"persistent", _) => target.is_persistent = value.truthy(),
+            (b"ssl", Value::Array(_)) => target.set_tls(value)?,
+            (b"ssl", _) => return Err(invalid("SSL context options")),
+            (b"auth", Value::Text(_) | Value::Array(_)) => target.credentials = link::credentials(value)?,
+            (b"auth", _) => return Err(invalid("auth credentials")),
+            (b"backoff", Value::Array(_)) => {}
+            (b"backoff", _) => return Err(invalid("backoff options")),
+            _ => engine::warning(&format!("Skip unknown option '{}'", name.bytes().escape_ascii()))?,
+        }
+    }
+    call.set_state(target.open(None)?);
+    Ok(engine::null())
+}
+
+/// As in phpredis, the options start afresh, and after a failure the object has no server at all.
+fn connect(call: &Call<'_>, is_persistent: bool) -> Result<Zval> {
+    let values = values_of(call)?;
+    let [timeout, read_timeout] = [2, 5].map(|at| values[at].float().unwrap_or(0.0));
+    let limits = [
+        ("connect timeout", timeout),
+        ("read timeout", read_timeout),
+        ("retry interval", values[4].float().unwrap_or(0.0)),
+    ];
+    if let Some((what, _)) =
+        limits.iter().find(|(_, given)| *given > i32::MAX.into()).or(limits.last().filter(|(_, given)| *given < 0.0))
+    {
+        return Err(Error::value(format!("Invalid {what}")));
+    }
+    let host = String::from_utf8_lossy(values[0].bytes()).into_owned();
+    let is_path = host.starts_with('/') || host.contains(":///");
+    let port = match values[1].int() {
+        None | Some(-1) if is_path => -1,
+        None | Some(-1 | 0) if !is_path => REDIS_PORT,
+        given => given.unwrap_or(0),
+    };
+    let persistent_id = (is_persistent && !values[3].is_null()).then(|| values[3].bytes().to_vec());
+    let credentials = values[6].get("auth").map(link::credentials).transpose()?.flatten();
+    let mut target = Target { host, port, timeout, read_timeout, is_persistent, persistent_id, credentials, tls: None };
+    call.clear_state();
+    target.set_tls(values[6].get("stream").unwrap_or(&Value::Null))?;
+    let object = target.open(None)?;
+    object.handle.client.prove([0], Proof::Server).map_err(errors::of_connect)?;
+    Link::of(&object)?.set_connected(true);
+    call.set_state(object);
+    Ok(engine::boolean(true))
+}
+
+/// A client for another login or db of the same object.
+pub fn client_at(object: &ClientObject, change: impl FnOnce(&mut Address)) -> Result<Client> {
+    let mut address = address_of(&object.handle.client)?.clone();
+    change(&mut address);
+    Client::for_addresses(vec![address], object.handle.client.shared.clone())
+}
+
+pub fn switch_to(call: &Call<'_>, object: &ClientObject, client: Client) {
+    call.set_state(ClientObject::with_attachment(object.handle.moved_to(client), object.attachment.clone()));
+}
+
+/// False for a refusal that phpredis gives false for.
+fn is_proven(client: &Client, proof: Proof) -> Result<bool> {
+    let Err(error) = client.prove([0], proof) else { return Ok(true) };
+    match error.fault() {
+        Some(Fault::SetupRefused(words)) if ErrorLine(words.as_bytes()).is_soft() => {
+            client.shared.last_error.replace(Some(words.clone()));
+            Ok(false)
+        }
+        _ => Err(error),
+    }
+}
+
+fn switch_if_proven(call: &Call<'_>, object: &ClientObject, client: Client, proof: Proof) -> Result<Zval> {
+    let is_proven = is_proven(&client, proof)?;
+    if is_proven {
+        switch_to(call, object, client);
+    }
+    Ok(engine::boolean(is_proven))
+}
+
+fn require_no_subscription(object: &ClientObject, method: &str) -> Result<()> {
+    if object.handle.is_subscribed() {
+        return Err(Error::refused(format!("{method}() cannot be used inside a subscription")));
+    }
+    Ok(())
+}
+
+fn auth(call: &Call<'_>, given: &Value<'_>) -> Result<Zval> {
+    let credentials = link::credentials(given)?;
+    let object = call.state::<ClientObject>()?;
+    if credentials.is_none() {
+        return Ok(engine::boolean(false));
+    }
+    object.handle.require_atomic("auth")?;
+    require_no_subscription(&object, "auth")?;
+    let before = server_of(&object.handle.client)?;
+    let server = Arc::new(Server { credentials, ..Server::clone(before) });
+    object.handle.client.shared.owner.change_login(before, &server);
+    let client = client_at(&object, |address| address.source = Source::Fixed(server))?;
+    switch_if_proven(call, &object, client, Proof::Login)
+}
+
+fn select(call: &Call<'_>, db: i64) -> Result<Zval> {
+    let object = call.state::<ClientObject>()?;
+    let Ok(db) = i32::try_from(db).and_then(u32::try_from) else { return Ok(engine::boolean(false)) };
+    require_no_subscription(&object, "select")?;
+    let (handle, client) = (&object.handle, client_at(&object, |address| address.db = db)?);
+    match handle.mode() {
+        Mode::Atomic => switch_if_proven(call, &object, client, Proof::Db),
+        Mode::Multi if handle.is_in_pipeline() => {
+            Err(Error::refused("select() cannot be used in a transaction inside a pipeline"))
+        }
+        // It has to be known now where the later commands will run.
+        _ if !is_proven(&client, Proof::Db)? => Ok(engine::boolean(false)),
+        _ => {
+            Link::of(&object)?.queued_db.set(Some(db));
+            submit_words(call, handle, &[b"SELECT", db.to_string().as_bytes()], Shape::Bool)
+        }
+    }
+}
+
+/// Many programs end each request with `close()`, so only after `pconnect()` does it keep a socket out of the pool.
+pub fn close(call: &Call<'_>) -> Result<Zval> {
+    let Ok(object) = call.state::<ClientObject>() else { return Ok(engine::boolean(false)) };
+    let (link, owner) = (Link::of(&object)?, &object.handle.client.shared.owner);
+    transaction::forget(&object)?;
+    if link.target.is_persistent {
+        owner.close()
+    } else {
+        owner.release()
+    }
+    link.set_connected(false);
+    Ok(engine::boolean(true))
+}
+
+fn reset(call: &Call<'_>) -> Result<Zval> {
+    let object = call.state::<ClientObject>()?;
+    transaction::forget(&object)?;
+    // A socket with a name or another setting is closed by this.
+    object.handle.client.shared.owner.release();
+    switch_if_proven(call, &object, client_at(&object, |address| address.db = 0)?, Proof::Login)
+}
+
+fn is_connected(call: &Call<'_>) -> Result<Zval> {
+    let Ok(object) = call.state::<ClientObject>() else { return Ok(engine::boolean(false)) };
+    Ok(engine::boolean(Link::of(&object)?.is_connected(&object.handle.client)))
+}
+
+/// These connect first if they must, and give false if they cannot.
+fn once_connected(call: &Call<'_>, read: fn(&Link, &Client) -> Result<Value<'static>>) -> Result<Zval> {
+    let Ok(object) = call.state::<ClientObject>() else { return Ok(engine::boolean(false)) };
+    let (link, client) = (Link::of(&object)?, &object.handle.client);
+    if !link.is_connected(client) && client.prove([0], Proof::Login).is_err() {
+        return Ok(engine::boolean(false));
+    }
+    to_zval(&read(link, client)?)
+}
+
+fn persistent_id(link: &Link, _: &Client) -> Result<Value<'static>> {
+    Ok(link.target.persistent_id.clone().map_or(Value::Null, Value::from))
+}
+
+fn login(_: &Link, client: &Client) -> Result<Value<'static>> {
+    Ok(match server_of(client)?.credentials.clone() {
+        Some(Credentials { user: Some(user), password }) => Value::list([user.into(), password.into()]),
+        Some(Credentials { user: None, password }) => password.into(),
+        None => Value::Null,
+    })
+}
+
+fn identity(call: &Call<'_>, position: usize) -> Result<Zval> {
+    let object = call.state::<ClientObject>()?;
+    let (client, known) = (&object.handle.client, &Link::of(&object)?.identity);
+    if known.get().is_none() {
+        object.handle.require_atomic(call.method.name)?;
+        let mut batch = Batch::default();
+        batch.add(0, &[b"HELLO"]);
+        match client.send(batch, client.deadline()).reply(0) {
+            Ok(reply) => {
+                let field = |name| reply.field(name).bytes().map_or(Value::Bool(false), |text| text.to_vec().into());
+                known.get_or_init(|| ["server", "version"].map(field));
+            }
+            Err(error) => drop(object.handle.tolerate(&error, None, None)?),
+        }
+    }
+    known.get().map_or(Ok(engine::boolean(false)), |identity| to_zval(&identity[position]))
+}
+
+/// A command that changes its connection goes to the method that does so safely.
+fn raw_command(call: &Call<'_>) -> Result<Zval> {
+    let Some(values) = raw_values(call, 0)? else { return Ok(engine::boolean(false)) };
+    let (object, words) = (call.state::<ClientObject>()?, &values[1]);
+    let (handle, name) = (&object.handle, values[0].bytes().to_ascii_uppercase());
+    match (&name[..], words.entries()) {
+        (b"SELECT", [(_, db)]) if db.int().is_some() => select(call, to_int(db)),
+        (b"AUTH", [_] | [_, _]) => auth(call, words),
+        (b"READONLY" | b"READWRITE", []) if handle.mode() == Mode::Atomic => handle.with_batch(|batch| {
+            batch.add(0, &[&name]);
+            batch.requests[0].taints_connection = true;
+            run_now(handle, batch)
+        }),
+        _ => submit(call, handle, &RAW_COMMAND, &values, |_| Ok(())),
+    }
+}
+
+fn debug(call: &Call<'_>) -> Result<Zval> {
+    let (values, object) = (values_of(call)?, call.state::<ClientObject>()?);
+    submit_words(call, &object.handle, &[b"DEBUG", &object.handle.client.prefixed(values[0].bytes()).full], Shape::Text)
+}
+
+/// The deprecated forms of `sort()`. Unlike it, they put the prefix before the key that they store to.
+fn sort(call: &Call<'_>, order: &'static str, is_alphabetical: bool) -> Result<Zval> {
+    let (values, object) = (values_of(call)?, call.state::<ClientObject>()?);
+    let Some(row) = command::find(b"sort") else { return false_with_warning("there is no SORT") };
+    let if_given = |value: &Value<'_>, option| if value.bytes().is_empty() { Value::Null } else { option };
+    let has_limit = values[3..5].iter().all(|bound| bound.int().is_some_and(|bound| bound >= 0));
+    let options = Value::map([
+        ("BY", if_given(&values[1], values[1].clone())),
+        ("GET", values[2].clone()),
+        ("LIMIT", if has_limit { Value::list(values[3..5].to_vec()) } else { Value::Null }),
+        ("SORT", order.into()),
+        ("ALPHA", Value::Bool(is_alphabetical)),
+        ("STORE", if_given(&values[5], object.handle.client.prefixed(values[5].bytes()).full.into())),
+    ]);
+    submit(call, &object.handle, row, &[values[0].clone(), options], |_| Ok(()))
+}

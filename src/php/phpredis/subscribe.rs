@@ -1,0 +1,72 @@
+//! Subscriptions. A callback may add channels with another callback, and messages go through the serializer.
+
+use super::commands::false_with_warning;
+use super::link::Link;
+use crate::exec::{Message, NameKind};
+use crate::handle::Listener;
+use crate::php::classes::commands::{Run, unsubscribe_names};
+use crate::php::classes::options::unpacker;
+use crate::php::classes::prelude::*;
+
+pub const METHODS: &[(&str, Run)] = &[
+    ("subscribe", |call| subscribe(call, NameKind::Channel)),
+    ("psubscribe", |call| subscribe(call, NameKind::Pattern)),
+    ("ssubscribe", |call| subscribe(call, NameKind::ShardChannel)),
+    ("unsubscribe", |call| unsubscribe(call, NameKind::Channel)),
+    ("punsubscribe", |call| unsubscribe(call, NameKind::Pattern)),
+    ("sunsubscribe", |call| unsubscribe(call, NameKind::ShardChannel)),
+];
+
+struct Callbacks<'a>(&'a Call<'a>, &'a Link);
+
+impl Listener for Callbacks<'_> {
+    fn receive(&self, message: &Message<'_>) -> Result<()> {
+        let Self(call, link) = self;
+        let unpacker = unpacker(call)?;
+        let names = message.pattern.into_iter().chain([message.channel]).map(|name| to_zval(&name.into()));
+        let payload = engine::catching_fatal(|| unpacker.unpack(message.payload));
+        let mut arguments = [Ok(call.this())].into_iter().chain(names).chain([payload]).collect::<Result<Vec<_>>>()?;
+        let later =
+            link.later_callbacks.borrow().get(message.pattern.unwrap_or(message.channel)).map(Zval::shallow_clone);
+        engine::call_for_effect(later.as_ref().unwrap_or(&call.arguments()[1]), &mut arguments)
+    }
+
+    fn run_signal_handlers(&self) -> Result<()> {
+        engine::run_signal_handlers()
+    }
+}
+
+/// The first argument is a list; but `RedisCluster::punsubscribe()` declares strings, so those are taken too.
+fn names(call: &Call<'_>) -> Result<Vec<Vec<u8>>> {
+    match call.arguments()[0].array() {
+        Some(list) => engine::entries(list).map(|(_, name)| engine::cast_to_string(name)).collect(),
+        None => values_of(call).and_then(|_| call.arguments().iter().map(engine::cast_to_string).collect()),
+    }
+}
+
+fn subscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
+    let (names, object) = (values_of(call).and_then(|_| names(call))?, call.state::<ClientObject>()?);
+    let (handle, link) = (&object.handle, Link::of(&object)?);
+    if names.is_empty() {
+        return Ok(engine::boolean(false));
+    }
+    if handle.is_subscribed() {
+        for name in handle.subscribe_also(&names, kind)? {
+            let replaced = link.later_callbacks.borrow_mut().insert(name, call.arguments()[1].shallow_clone());
+            engine::release(replaced)?;
+        }
+        return Ok(engine::boolean(true));
+    }
+    let ended = handle.subscribe(&names, kind, &Callbacks(call, link));
+    let released = engine::release(link.later_callbacks.take());
+    ended.and(released)?;
+    Ok(if call.method.returns == "void" { engine::null() } else { engine::boolean(true) })
+}
+
+fn unsubscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
+    let (names, handle) = (names(call)?, &call.state::<ClientObject>()?.handle);
+    if handle.client.topology.shards().is_none() && !handle.is_subscribed() {
+        return false_with_warning("You can't unsubscribe outside of a subscribe loop");
+    }
+    if names.is_empty() { Ok(engine::boolean(false)) } else { unsubscribe_names(handle, &names, kind) }
+}
