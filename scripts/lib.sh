@@ -77,7 +77,9 @@ load_phpredis_6() {
     fi
     load_library php "$LIBRARY"
     rm -f "$PHP_INI_SCAN_DIR"/*-redis.ini
-    echo "extension=$source/modules/redis.so" >"$PHP_INI_SCAN_DIR/phpredis.ini"
+    # A second directory, so that a test can do without it.
+    echo "extension=$source/modules/redis.so" >"$directory/phpredis.ini"
+    PHP_INI_SCAN_DIR+=:$directory
 }
 
 php_version() {

@@ -7,7 +7,7 @@ namespace Support;
 /** Runs every example on a RedisShard and on phpredis, and compares the results and the data afterwards. */
 final class Differential
 {
-    private const SNAPSHOT = "local kind = redis.call('TYPE', KEYS[1]).ok
+    public const SNAPSHOT = "local kind = redis.call('TYPE', KEYS[1]).ok
         local read = ({string = {'GET'}, list = {'LRANGE', 0, -1}, set = {'SMEMBERS'}, hash = {'HGETALL'},
             zset = {'ZRANGE', 0, -1, 'WITHSCORES'}, stream = {'XRANGE', '-', '+'}, none = {'GET'}})[kind]
         return {kind, redis.call(read[1], KEYS[1], unpack(read, 2)), redis.call('TTL', KEYS[1]) > 0}";

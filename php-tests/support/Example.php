@@ -28,6 +28,7 @@ final class Example
     public bool $isForNode = false;
     public bool $isDirectOnly = false;
     public bool $needsFixtures = false;
+    public bool $tripsPhpredis = false;
 
     public function __construct(public readonly string $method, mixed ...$arguments)
     {
@@ -70,6 +71,13 @@ final class Example
         return $this;
     }
 
+    /** phpredis sends it wrongly, or misreads its reply. */
+    public function trippingPhpredis(): self
+    {
+        $this->tripsPhpredis = true;
+        return $this;
+    }
+
     /** @return list<string> */
     public function fixtures(): array
     {
@@ -86,9 +94,10 @@ final class Example
         return array_combine($each(array_keys($value)), $each($value));
     }
 
-    public static function seed(Server $server, string $fixture, string|int $key): void
+    public static function seed(Server|\RedisShard $server, string $fixture, string|int $key): void
     {
         [$verb, $rest] = [self::FIXTURES[$fixture][0] ?? null, array_slice(self::FIXTURES[$fixture], 1)];
-        $verb && $server->call($verb, ...($verb === 'EVAL' ? [$rest[0], 1, $key] : [$key, ...$rest]));
+        $send = $server instanceof Server ? $server->call(...) : $server->rawCommand(...);
+        $verb && $send($verb, ...($verb === 'EVAL' ? [$rest[0], 1, $key] : [$key, ...$rest]));
     }
 }

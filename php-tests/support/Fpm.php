@@ -10,7 +10,7 @@ final class Fpm
     public readonly int $port;
     private Process $process;
 
-    public function __construct(int $workers = 1, array $settings = [])
+    public function __construct(int $workers = 1, array $settings = [], array $environment = [])
     {
         $this->port = Scratch::port();
         $settings += ['display_errors' => 1, 'html_errors' => 0, 'log_errors' => 0];
@@ -22,7 +22,7 @@ final class Fpm
         $command = getenv('TEST_PHP_CGI')
             ? ['setsid', getenv('TEST_PHP_CGI'), '-b', "127.0.0.1:$this->port"]
             : ['/usr/sbin/php-fpm' . PHP_MAJOR_VERSION . '.' . PHP_MINOR_VERSION, '-FR', '-y', $configuration];
-        $environment = ['PHP_FCGI_CHILDREN' => $workers, 'PHP_FCGI_MAX_REQUESTS' => 1_000_000];
+        $environment += ['PHP_FCGI_CHILDREN' => $workers, 'PHP_FCGI_MAX_REQUESTS' => 1_000_000];
         $this->process = new Process([...$command, ...$options], $environment, Process::TERM);
         until('php-fpm has its workers', function () use ($workers): bool {
             $this->process->isRunning() || throw new \RuntimeException('php-fpm: ' . $this->process->output());

@@ -51,7 +51,8 @@ return [
 
     E::hGet('@hash', '7'), E::hGet('@hash', 'none'), E::hSet('@hash', 'g', 1),
     E::hSet('@hash', 'f', 1, 'g', 2)->gives(1),
-    E::hSet('@hash', ['g' => 1, 8 => 2])->gives(2), E::hSetNx('@hash', 'f', 1), E::hMget('@hash', ['f', 7, 'none']),
+    E::hSet('@hash', ['g' => 1, 8 => 2])->gives(2)->trippingPhpredis(),
+    E::hSetNx('@hash', 'f', 1), E::hMget('@hash', ['f', 7, 'none']),
     E::hMset('@hash', ['g' => 1, 8 => 2]), E::hGetAll('@hash'), E::hKeys('@hash'), E::hVals('@hash'), E::hLen('@hash'),
     E::hStrLen('@hash', 'f'), E::hExists('@hash', 'f'), E::hDel('@hash', 'f', 'n', 'none'), E::hIncrBy('@hash', 'n', 2),
     E::hIncrByFloat('@hash', 'n', 0.5), E::hRandField('@hash1')->gives('f'),
