@@ -2,6 +2,7 @@
 
 declare(strict_types=1);
 
+use Support\Fpm;
 use Support\Server;
 
 /** This process's user and system time, in seconds. */
@@ -27,6 +28,13 @@ function timed(callable $clock, int $runs, callable $work): Closure
         }
         return ($clock() - $start) / $runs;
     };
+}
+
+/** A measurement: the mean of the seconds that a page prints, over many requests. */
+function reportedBy(Fpm $fpm, string $page, int $requests): Closure
+{
+    $seconds = fn (string $output): float => is_numeric($output) ? (float) $output : throw new Exception($output);
+    return fn (): float => array_sum(array_map($seconds, [...$fpm->getMany($page, $requests, 1)])) / $requests;
 }
 
 /**

@@ -12,9 +12,7 @@ $homes = array_map(fn (string $key): string => $list[$redis->shardOf($key)], $ke
 $fpm = new Fpm();
 $request = static function (string $work) use ($fpm, $list, $keys, $homes): Closure {
     $code = '$start = hrtime(true);' . $work . 'unset($redis); echo (hrtime(true) - $start) / 1e9;';
-    $page = $fpm->page($code, ['list' => $list, 'keys' => $keys, 'homes' => $homes]);
-    $seconds = fn (string $output): float => is_numeric($output) ? (float) $output : throw new Exception($output);
-    return fn (): float => array_sum(array_map($seconds, [...$fpm->getMany($page, 200, 1)])) / 200;
+    return reportedBy($fpm, $fpm->page($code, ['list' => $list, 'keys' => $keys, 'homes' => $homes]), 200);
 };
 $read = 'foreach ($keys as $key) { $redis->get($key) === "value" || exit("wrong value"); }';
 $ours = $request('$redis = new RedisShard($list, ["distribution" => "redis-array"]);' . $read);
