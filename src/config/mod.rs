@@ -7,6 +7,7 @@ mod lock;
 mod option_map;
 mod options;
 mod queue;
+mod save_path;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -18,5 +19,6 @@ pub use lock::{LockOptions, LockServer};
 pub use option_map::OptionMap;
 pub use options::{Distribution, ErrorMode, Layout, Options, ReadFrom, RenameMode};
 pub use queue::{QueueOptions, WorkLimits};
+pub use save_path::{SessionHost, SessionServers, UnknownParameters, may_hold_password, parse_save_path};
 pub use server::{Credentials, Host, Role, Server};
 pub use tls::{TlsOptions, TlsVersions};

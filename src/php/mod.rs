@@ -6,6 +6,7 @@ mod convert;
 pub mod engine;
 mod exceptions;
 mod phpredis;
+mod session;
 mod settings;
 mod stubs;
 
@@ -37,6 +38,7 @@ fn start(_kind: i32, module_number: i32) -> i32 {
             engine::register_settings(&settings::SETTINGS, module_number);
             let started = engine::serve_with(serve).and_then(|()| {
                 engine::register(&stubs::all_classes());
+                engine::register_save_handler::<session::OwnHandler>("redis_shard")?;
                 if settings::is_on(settings::PHPREDIS) { phpredis::provide() } else { Ok(()) }
             });
             started.map_err(|error| engine::log_error(&format!("redis_shard: {error}"))).ok()
@@ -52,6 +54,7 @@ extern "C" fn stop(_kind: i32, module_number: i32) -> i32 {
 
 /// Later than request shutdown, after which objects in cycles are still to be freed.
 extern "C" fn after_request() -> i32 {
+    engine::show_save_path();
     status(engine::enter(pool::sweep))
 }
 

@@ -1,13 +1,18 @@
 //! The INI settings.
 
 use super::engine::{self, Setting};
+use crate::config::Packing;
 use crate::transport::pool::configure;
 use crate::value::Value;
 
 pub const PHPREDIS: &str = "redis_shard.phpredis";
+pub const SESSION_LOCKING: &str = "redis_shard.session.locking";
+pub const SESSION_LOCK_WAIT: &str = "redis_shard.session.lock_wait";
+pub const SESSION_LOCK_EXPIRE: &str = "redis_shard.session.lock_expire";
+pub const SESSION_COMPRESSION: &str = "redis_shard.session.compression";
 const MOST_CONNECTIONS: i64 = 1_000_000;
 
-pub static SETTINGS: [Setting; 6] = [
+pub static SETTINGS: [Setting; 10] = [
     Setting::new("redis_shard.max_connections", "64", |value| {
         value.int_between(1, MOST_CONNECTIONS).map(|most| configure(|pool| pool.max_connections = most as usize))
     }),
@@ -25,8 +30,21 @@ pub static SETTINGS: [Setting; 6] = [
         value.switch().map(|is_on| configure(|pool| pool.announce_connects = is_on))
     }),
     Setting::new(PHPREDIS, "0", |value| value.switch().map(drop)).read_at_start(),
+    Setting::new(SESSION_LOCKING, "1", |value| value.switch().map(drop)),
+    Setting::new(SESSION_LOCK_WAIT, "30", |value| value.seconds().map(drop)),
+    Setting::new(SESSION_LOCK_EXPIRE, "0", |value| value.seconds().map(drop)),
+    // php.ini reads a bare `none` as the empty string.
+    Setting::new(SESSION_COMPRESSION, "none", |value| match value.bytes() {
+        [] => Ok(()),
+        _ => Packing::parse_compression(value).map(drop),
+    }),
 ];
 
+/// Null if it is empty.
+pub fn value(name: &str) -> Value<'static> {
+    engine::setting(name).map_or(Value::Null, |text| text.into_bytes().into())
+}
+
 pub fn is_on(name: &str) -> bool {
-    engine::setting(name).is_some_and(|value| Value::from(&*value).switch().unwrap_or(false))
+    value(name).switch().unwrap_or(false)
 }

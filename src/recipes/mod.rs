@@ -5,3 +5,4 @@ pub mod queue;
 pub mod rebalance;
 pub mod recover;
 pub mod scan;
+pub mod session;

@@ -13,6 +13,7 @@ mod link;
 mod options;
 mod redis;
 mod sentinel;
+mod session;
 mod signatures;
 mod subscribe;
 mod transaction;
@@ -35,7 +36,8 @@ pub fn provide() -> Result<()> {
         );
         return Ok(());
     }
-    engine::start_module("redis", VERSION, start, info)
+    engine::start_module("redis", VERSION, start, info)?;
+    ["redis", "rediscluster"].into_iter().try_for_each(engine::register_save_handler::<session::PhpredisHandler>)
 }
 
 extern "C" fn start(_kind: i32, module_number: i32) -> i32 {

@@ -1,0 +1,183 @@
+//! `session.save_path`, in phpredis's syntax: entries with parameters, as in `tcp://host:6379?weight=2, /run/redis.sock`.
+
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+
+use super::address::{each_address, parse_address};
+use super::address_text::{parse_db, redacted};
+use super::{Address, Credentials, Defaults, OptionMap, Options, TlsOptions};
+use crate::error::{Error, Result, quoted};
+use crate::value::{Pair, Value};
+
+const PREFIX: &[u8] = b"PHPREDIS_SESSION:";
+const CLUSTER_PREFIX: &[u8] = b"PHPREDIS_CLUSTER_SESSION:";
+const LONGEST_SAVE_PATH: usize = 1 << 16;
+const ENCODING_HINT: &str = "in a password, write a comma, a space and & as %2C, %20 and %26";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum UnknownParameters {
+    Refused,
+    /// As phpredis does.
+    Ignored,
+}
+
+pub enum SessionServers {
+    One(Address),
+    Cluster(Vec<Address>),
+}
+
+/// One entry.
+pub struct SessionHost {
+    pub servers: SessionServers,
+    pub weight: u32,
+    pub prefix: Vec<u8>,
+    pub options: Options,
+}
+
+pub fn may_hold_password(save_path: &str) -> bool {
+    ["auth", "pass", "@"].iter().any(|sign| save_path.contains(sign))
+}
+
+pub fn parse_save_path(save_path: &str, unknown: UnknownParameters) -> Result<Vec<SessionHost>> {
+    if save_path.len() > LONGEST_SAVE_PATH {
+        return Err(Error::value(format!("session.save_path is longer than {LONGEST_SAVE_PATH} bytes")));
+    }
+    let is_cluster = !save_path.contains('?') && (save_path.contains("seed[") || save_path.contains("seed%5B"));
+    let is_separator = |letter: char| !is_cluster && (letter == ',' || letter.is_ascii_whitespace());
+    let entries = save_path.trim_ascii().split(is_separator).filter(|entry| !entry.is_empty());
+    let reader = Reader { unknown, has_password: may_hold_password(save_path) };
+    let hosts = (1..).zip(entries).map(|(number, entry)| reader.entry(number, entry)).collect::<Result<Vec<_>>>()?;
+    if hosts.is_empty() {
+        return Err(Error::value("session.save_path is empty: give a server, as in tcp://127.0.0.1:6379"));
+    }
+    Ok(hosts)
+}
+
+struct Reader {
+    unknown: UnknownParameters,
+    /// A separator in it may have made an entry or a parameter of its rest, so neither may be quoted.
+    has_password: bool,
+}
+
+impl Reader {
+    fn entry(&self, number: usize, entry: &str) -> Result<SessionHost> {
+        let (location, query) =
+            entry.split_once('?').unwrap_or(if entry.contains('=') { ("", entry) } else { (entry, "") });
+        let is_plainly_address = location.contains("://")
+            || location.starts_with("unix:")
+            || location.starts_with('/')
+            || location.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        let subject = format!("session.save_path, entry {number}");
+        if !location.is_empty() && !is_plainly_address && number > 1 && self.has_password {
+            return Err(Error::value(format!("{subject}: write it as tcp://host:port; {ENCODING_HINT}")));
+        }
+        self.host(location, &parameters(query)).map_err(|error| match location {
+            "" => error.about(subject),
+            _ => error.about(format_args!("{subject} ({})", quoted(redacted(location).as_bytes()))),
+        })
+    }
+
+    fn host(&self, location: &str, parameters: &Value<'_>) -> Result<SessionHost> {
+        let host = OptionMap::read_known(parameters, |given| read(location, given))?;
+        if self.unknown == UnknownParameters::Refused {
+            let checked = OptionMap::read(parameters, |given| read(location, given));
+            let nameless = || Error::value(format!("a parameter is unknown; {ENCODING_HINT}"));
+            checked.map_err(|error| if self.has_password { nameless() } else { error })?;
+        }
+        Ok(host)
+    }
+}
+
+fn read(location: &str, given: &mut OptionMap<'_>) -> Result<SessionHost> {
+    // The pool has no use for the first two, and a session is always read from its primary.
+    for name in ["persistent_id", "retry_interval", "failover"] {
+        given.get(name, Ok)?;
+    }
+    let mut options = Options::parse(&Value::Null)?;
+    // To phpredis, 0 and less mean no limit. Here there always is one.
+    let time_limit = |value: &Value<'_>| match value.float() {
+        Some(..=0.0) => Ok(None),
+        _ => value.positive_seconds().map(Some),
+    };
+    options.connect_timeout = given.get("timeout", time_limit)?.flatten().unwrap_or(options.connect_timeout);
+    options.read_timeout = given.get("read_timeout", time_limit)?.flatten().unwrap_or(options.read_timeout);
+    options.persistent = given.get("persistent", Value::switch)?.filter(|&is_on| is_on);
+    let tls = given.get("stream", TlsOptions::of_stream_context)?.map(Arc::new);
+    let defaults = Defaults { credentials: given.get("auth", Credentials::parse)?.flatten(), tls };
+    let db =
+        given.get("database", |db| if db.int() == Some(-1) { Ok(None) } else { parse_db(db).map(Some) })?.flatten();
+    let db = db.map_or(Value::Null, |db| Value::Int(db.into()));
+
+    let (servers, default_prefix) = match (location, given.get("seed", Ok)?, given.get("sentinel", Ok)?) {
+        ("", Some(seeds), None) if !db.truthy() => {
+            let uses_tls = Value::Bool(defaults.tls.is_some());
+            let seed = |host: &Value<'_>| {
+                parse_address(&Value::map([("host", host.clone()), ("tls", uses_tls.clone())]), &defaults)
+            };
+            (SessionServers::Cluster(each_address(&as_list(seeds), "seed", seed)?), CLUSTER_PREFIX)
+        }
+        ("", Some(_), None) => return Err(Error::value("a Cluster has only database 0")),
+        ("", None, Some(sentinels)) => {
+            let mut group = vec![("sentinels", as_list(sentinels)), ("db", db)];
+            for name in ["service", "sentinel_auth"] {
+                group.extend(given.get(name, Ok)?.map(|value| (name, value.clone())));
+            }
+            (SessionServers::One(parse_address(&Value::map(group), &defaults)?), PREFIX)
+        }
+        (_, None, None) if !location.is_empty() => {
+            let server = Value::map([("host", server_of(location).into()), ("db", db)]);
+            (SessionServers::One(parse_address(&server, &defaults)?), PREFIX)
+        }
+        _ => return Err(Error::value("give one of an address, seed[]=… and sentinel[]=…")),
+    };
+    if let SessionServers::One(address) = &servers {
+        defaults.warn_of_unused_tls([address]);
+    }
+    Ok(SessionHost {
+        servers,
+        weight: given.get("weight", |weight| weight.int_between(1, i32::MAX.into()))?.unwrap_or(1) as u32,
+        prefix: given.get("prefix", Value::binary)?.unwrap_or_else(|| default_prefix.to_vec()),
+        options,
+    })
+}
+
+fn as_list<'v>(value: &Value<'v>) -> Value<'v> {
+    if let Value::Array(_) = value { value.clone() } else { Value::list([value.clone()]) }
+}
+
+/// phpredis passes over the path of such a URL, so its sessions are in db 0 even for `tcp://host/2`.
+fn server_of(location: &str) -> &str {
+    match location.split_once("://") {
+        Some((scheme @ ("tcp" | "tls" | "ssl"), rest)) if !rest.contains('@') => {
+            &location[..scheme.len() + "://".len() + rest.find('/').unwrap_or(rest.len())]
+        }
+        None => location.strip_prefix("unix:").filter(|path| path.starts_with('/')).unwrap_or(location),
+        _ => location,
+    }
+}
+
+/// Reads `name=value`, `name[]=value` and `name[key]=value` as PHP reads a query string.
+fn parameters(query: &str) -> Value<'static> {
+    let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).collect::<Vec<u8>>();
+    let mut all: Vec<Pair<'static>> = Vec::new();
+    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+        let (name, value) = (decode(name), Value::from(decode(value)));
+        let Some((at, inner)) = name.strip_suffix(b"]").and_then(|start| Some((memchr::memchr(b'[', start)?, start)))
+        else {
+            all.push((name.into(), value));
+            continue;
+        };
+        let (name, key) = (Value::from(&inner[..at]), Value::from(&inner[at + 1..]));
+        let known = all.iter().rposition(|(known, _)| *known == name);
+        let mut entries = match known.map(|position| all.remove(position)) {
+            Some((_, Value::Array(entries))) => entries,
+            _ => Vec::new(),
+        };
+        let key = if key.bytes().is_empty() { entries.len().into() } else { key.int().map_or(key, Value::Int) };
+        entries.push((key.into_owned(), value));
+        all.push((name.into_owned(), Value::Array(entries)));
+    }
+    Value::Array(all)
+}

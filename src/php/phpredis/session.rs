@@ -1,0 +1,46 @@
+//! The save handlers `redis` and `rediscluster`: our own, with phpredis's settings.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::habits::to_int;
+use crate::config::{Packing, UnknownParameters};
+use crate::php::engine::{Opener, SaveHandler};
+use crate::php::session::{self, HandlerSettings};
+use crate::php::settings;
+use crate::recipes::session::Locking;
+
+const DEFAULT_PAUSE: Duration = Duration::from_millis(20);
+const DEFAULT_RETRIES: u32 = 100;
+/// Where phpredis would wait for ever.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+pub struct PhpredisHandler;
+
+impl Opener for PhpredisHandler {
+    fn open(save_path: &str) -> Option<Rc<dyn SaveHandler>> {
+        let compression = Packing::parse_compression(&settings::value("redis.session.compression")).unwrap_or_default();
+        let settings = HandlerSettings {
+            locking: (number("locking_enabled") != 0).then(locking),
+            packing: Packing { compression, compression_level: number("compression_level"), ..Packing::default() },
+            refreshes_early: number("early_refresh") != 0,
+            unknown_parameters: UnknownParameters::Ignored,
+        };
+        session::open(save_path, settings)
+    }
+}
+
+fn number(name: &str) -> i64 {
+    to_int(&settings::value(&format!("redis.session.{name}")))
+}
+
+/// A waiter tries as often as our own handler's does, unless the pause was set to something else.
+fn locking() -> Locking {
+    let positive = |name| u32::try_from(number(name)).ok().filter(|&number| number > 0);
+    let pause = positive("lock_wait_time").map_or(DEFAULT_PAUSE, |micros| Duration::from_micros(micros.into()));
+    let retries =
+        if number("lock_retries") == -1 { u32::MAX } else { positive("lock_retries").unwrap_or(DEFAULT_RETRIES) };
+    let lease = Duration::from_secs(positive("lock_expire").unwrap_or(0).into());
+    let locking = session::locking(pause.saturating_mul(retries).min(LONGEST_WAIT), lease);
+    Locking { pause: Some(pause).filter(|&pause| pause != DEFAULT_PAUSE), ..locking }
+}

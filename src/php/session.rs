@@ -1,0 +1,127 @@
+//! The save handler `redis_shard`: its settings, compression and warnings.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::convert::packing::Unpacker;
+use super::engine::{self, Opener, SaveHandler};
+use super::settings;
+use crate::config::{Format, Packing, UnknownParameters, may_hold_password, parse_save_path};
+use crate::error::Result;
+use crate::recipes::session::{Change, Hosts, Locking, Session};
+
+/// For a request that has no `max_execution_time`.
+const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+/// PHP's own default, in seconds.
+const DEFAULT_LIFETIME: i64 = 1440;
+
+pub struct HandlerSettings {
+    pub locking: Option<Locking>,
+    /// Only its compression counts.
+    pub packing: Packing,
+    pub refreshes_early: bool,
+    pub unknown_parameters: UnknownParameters,
+}
+
+pub struct OwnHandler;
+
+impl Opener for OwnHandler {
+    fn open(save_path: &str) -> Option<Rc<dyn SaveHandler>> {
+        let seconds = |name| settings::value(name).seconds().unwrap_or_default();
+        let locking = settings::is_on(settings::SESSION_LOCKING)
+            .then(|| locking(seconds(settings::SESSION_LOCK_WAIT), seconds(settings::SESSION_LOCK_EXPIRE)));
+        let compression =
+            Packing::parse_compression(&settings::value(settings::SESSION_COMPRESSION)).unwrap_or_default();
+        let packing = Packing { compression, ..Packing::default() };
+        open(
+            save_path,
+            HandlerSettings {
+                locking,
+                packing,
+                refreshes_early: false,
+                unknown_parameters: UnknownParameters::Refused,
+            },
+        )
+    }
+}
+
+/// With no `lease`, it is `max_execution_time`. That counts only CPU time, so a request may well outlive it.
+pub fn locking(wait: Duration, lease: Duration) -> Locking {
+    let derived = || settings::value("max_execution_time").positive_seconds().unwrap_or(DEFAULT_LEASE);
+    let may_outlive_lease = lease.is_zero();
+    let lease = if may_outlive_lease { derived() } else { lease.max(Duration::from_millis(1)) };
+    Locking { wait, pause: None, lease, may_outlive_lease }
+}
+
+pub fn open(save_path: &str, settings: HandlerSettings) -> Option<Rc<dyn SaveHandler>> {
+    let HandlerSettings { locking, packing, refreshes_early, unknown_parameters } = settings;
+    let hosts =
+        reported("Cannot open the session", parse_save_path(save_path, unknown_parameters).and_then(Hosts::new))?;
+    Some(Rc::new(Handler { session: RefCell::new(Session::new(hosts, locking, refreshes_early)), packing }))
+}
+
+/// No borrow of the session may last into this, since a warning can run userland code.
+fn reported<T>(what: &str, result: Result<T>) -> Option<T> {
+    let error = match result {
+        Ok(value) => return Some(value),
+        Err(error) => error,
+    };
+    // What the error handler throws stays pending for PHP.
+    let _ = engine::warning(&format!("{what}: {error}"));
+    if engine::setting("session.save_path").is_some_and(|path| may_hold_password(&path)) {
+        engine::hide_save_path();
+    }
+    None
+}
+
+fn lifetime() -> i64 {
+    let seconds = settings::value("session.gc_maxlifetime").int().filter(|&seconds| seconds > 0);
+    seconds.unwrap_or(DEFAULT_LIFETIME).min(i32::MAX.into())
+}
+
+struct Handler {
+    session: RefCell<Session>,
+    packing: Packing,
+}
+
+impl Handler {
+    fn change(&self, id: &[u8], change: Change<'_>, what: &str) -> Option<()> {
+        let changed = self.session.borrow_mut().change(id, change, lifetime());
+        reported(what, changed)
+    }
+}
+
+impl SaveHandler for Handler {
+    /// Data that does not decompress is taken as it is, so compression can be turned on at any time.
+    fn read(&self, id: &[u8]) -> Option<Vec<u8>> {
+        let unpacker = Unpacker::new(Format { packing: self.packing, ..Format::default() });
+        let stored = self.session.borrow_mut().read(id, lifetime());
+        reported(
+            "Cannot read the session",
+            stored.and_then(|stored| Ok(unpacker.uncompress(&stored)?.unwrap_or(stored))),
+        )
+    }
+
+    fn write(&self, id: &[u8], data: &[u8]) -> Option<()> {
+        let compressed = self.packing.compression.compress(data, self.packing.compression_level);
+        self.change(id, Change::Write(compressed.as_deref().unwrap_or(data)), "Cannot write the session")
+    }
+
+    fn touch(&self, id: &[u8]) -> Option<()> {
+        self.change(id, Change::Touch, "Cannot extend the session's lifetime")
+    }
+
+    fn destroy(&self, id: &[u8]) -> Option<()> {
+        self.change(id, Change::Destroy, "Cannot destroy the session")
+    }
+
+    fn exists(&self, id: &[u8]) -> bool {
+        self.session.borrow_mut().exists(id, lifetime())
+    }
+
+    fn close(&self) -> Option<()> {
+        let closed = self.session.borrow_mut().close();
+        reported("Cannot unlock the session", closed)
+    }
+}
