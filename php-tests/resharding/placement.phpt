@@ -23,6 +23,24 @@ $findsAll = function (object $writer, array $shards, array $options) use ($keys,
 };
 
 scenarios([
+    'companions go with their key, also to a new shard' => function () use ($list) {
+        $options = ['companions' => ['jobs:' => [':done', ':late']], 'prefix' => 'app:', 'distribution' => 'ketama'];
+        $old = new RedisShard($before = array_slice($list, 0, 3), $options);
+        $plain = new RedisShard($before, ['companions' => []] + $options);
+        $families = array_map(fn ($n) => ["jobs:$n", "jobs:$n:done", "jobs:$n:late:done"], range(1, 40));
+        foreach ($families as $family) {
+            same(true, $old->msetnx(array_fill_keys($family, 1)));
+            same(array_map($plain->shardOf(...), [$family[0], "x$family[1]"]), [
+                $old->shardOf($family[1]), $old->shardOf("x$family[1]"),
+            ]);
+        }
+        (new RedisShard($list, $options + ['previous' => $before, 'previous_distribution' => 'ketama']))->rebalance();
+        $new = new RedisShard($list, $options);
+        array_map(fn ($family) => same(3, $new->eval('return redis.call("DEL", unpack(KEYS))', $family, 3)), $families);
+        foreach ([[':done'], ['jobs:' => ':done'], ['jobs:' => ['']], 'jobs:'] as $bad) {
+            throws(ValueError::class, 'option companions', fn () => new RedisShard($list, ['companions' => $bad]));
+        }
+    },
     'RedisArray' => function () use ($list, $findsAll) {
         foreach (['redis-array' => false, 'redis-array-consistent' => true] as $distribution => $consistent) {
             foreach (['', 'app:'] as $prefix) {

@@ -2,6 +2,7 @@
 
 mod address;
 mod address_text;
+mod companions;
 mod format;
 mod lock;
 mod option_map;
@@ -14,6 +15,7 @@ mod tests;
 mod tls;
 
 pub use address::{Address, Defaults, Sentinel, Source, parse_addresses};
+pub use companions::Companions;
 pub use format::{Format, Packing, Serializer};
 pub use lock::{LockOptions, LockServer};
 pub use option_map::OptionMap;

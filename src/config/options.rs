@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Address, Defaults, Format, OptionMap, parse_addresses};
+use super::{Address, Companions, Defaults, Format, OptionMap, parse_addresses};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -80,6 +80,7 @@ pub struct Options {
     pub persistent: Option<bool>,
     pub defaults: Defaults,
     pub layout: Layout,
+    pub companions: Companions,
     pub previous: Vec<Address>,
     pub previous_layout: Layout,
     pub prefix: Vec<u8>,
@@ -128,6 +129,7 @@ impl Options {
             persistent: given.get("persistent", parse_persistent)?.flatten(),
             defaults,
             layout: Layout::read(given, "distribution", "hash_tags")?,
+            companions: given.get("companions", Companions::parse)?.unwrap_or_default(),
             previous: previous.transpose()?.unwrap_or_default(),
             previous_layout: Layout::read(given, "previous_distribution", "previous_hash_tags")?,
             prefix: given.get("prefix", Value::binary)?.unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Failover, Lookup, Place, Redirect, Route, Router, sentinel};
-use crate::config::{Address, Options, Server, Source};
+use crate::config::{Address, Companions, Options, Server, Source};
 use crate::error::{Error, Result};
 use crate::resp::ErrorLine;
 use crate::routing::placement::{Key, Placement};
@@ -15,6 +15,7 @@ pub struct Shards {
     addresses: Vec<Address>,
     count: u32,
     placement: Placement,
+    companions: Companions,
     /// The previous layout, and the place of each of its positions.
     previous: Option<(Placement, Vec<Place>)>,
     change_id: u32,
@@ -45,7 +46,8 @@ impl Shards {
             [] => None,
             list => Some((Placement::new(options.previous_layout, list)?, list.iter().map(&mut place_of).collect())),
         };
-        Ok(Self { addresses, count, placement, previous, change_id, distinct_places: OnceCell::new() })
+        let companions = options.companions.clone();
+        Ok(Self { addresses, count, placement, companions, previous, change_id, distinct_places: OnceCell::new() })
     }
 
     pub fn count(&self) -> u32 {
@@ -62,12 +64,18 @@ impl Shards {
 
     #[inline]
     pub fn place(&self, key: Key<'_>) -> Place {
-        self.placement.position(key)
+        self.placement.position(self.leader_of(key))
+    }
+
+    /// The key that decides where this one goes: itself, unless it is a companion.
+    #[inline(always)]
+    fn leader_of<'k>(&self, key: Key<'k>) -> Key<'k> {
+        Key { full: &key.full[..key.full.len() - self.companions.ending_length(key.bare())], ..key }
     }
 
     pub fn previous_place(&self, key: Key<'_>) -> Option<Place> {
         let (placement, places) = self.previous.as_ref()?;
-        places.get(placement.position(key) as usize).copied()
+        places.get(placement.position(self.leader_of(key)) as usize).copied()
     }
 
     pub fn previous_places(&self) -> &[Place] {

@@ -55,9 +55,9 @@ class RedisShard implements \RedisShard\Commands
      * @param array{connect_timeout?: float|string, read_timeout?: float|string, heartbeat?: float|string,
      *     persistent?: bool|string, auth?: string|array{string, string}|null, tls?: array<string, mixed>,
      *     distribution?: string, hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null,
-     *     previous_distribution?: string, previous_hash_tags?: bool|string, prefix?: string,
-     *     serializer?: string|int, compression?: string|int, compression_level?: int|string,
-     *     pack_ignore_numbers?: bool|string, allowed_classes?: bool|list<string>,
+     *     companions?: array<string, list<string>>, previous_distribution?: string,
+     *     previous_hash_tags?: bool|string, prefix?: string, serializer?: string|int, compression?: string|int,
+     *     compression_level?: int|string, pack_ignore_numbers?: bool|string, allowed_classes?: bool|list<string>,
      *     errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script', max_move_bytes?: int|string,
      *     proxy?: bool|string, read_from?: 'primary'|'replica'|'any'} $options
      */
@@ -72,9 +72,9 @@ class RedisShard implements \RedisShard\Commands
      * @param array{connect_timeout?: float|string, read_timeout?: float|string, heartbeat?: float|string,
      *     persistent?: bool|string, auth?: string|array{string, string}|null, tls?: array<string, mixed>,
      *     distribution?: string, hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null,
-     *     previous_distribution?: string, previous_hash_tags?: bool|string, prefix?: string,
-     *     serializer?: string|int, compression?: string|int, compression_level?: int|string,
-     *     pack_ignore_numbers?: bool|string, allowed_classes?: bool|list<string>,
+     *     companions?: array<string, list<string>>, previous_distribution?: string,
+     *     previous_hash_tags?: bool|string, prefix?: string, serializer?: string|int, compression?: string|int,
+     *     compression_level?: int|string, pack_ignore_numbers?: bool|string, allowed_classes?: bool|list<string>,
      *     errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script', max_move_bytes?: int|string,
      *     proxy?: bool|string, read_from?: 'primary'|'replica'|'any'} $options
      * @return static

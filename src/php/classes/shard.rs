@@ -42,6 +42,7 @@ const OPTIONS: Param = array("options").or("[]").secret().documented(
      auth?: string|array{string, string}|null, \
      tls?: array<string, mixed>, \
      distribution?: string, hash_tags?: bool|string, previous?: array<string|array<array-key, mixed>>|null, \
+     companions?: array<string, list<string>>, \
      previous_distribution?: string, previous_hash_tags?: bool|string, prefix?: string, serializer?: string|int, \
      compression?: string|int, compression_level?: int|string, pack_ignore_numbers?: bool|string, \
      allowed_classes?: bool|list<string>, errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script', \
