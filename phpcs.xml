@@ -3,6 +3,7 @@
     <file>bench</file>
     <file>bin</file>
     <file>examples</file>
+    <file>laravel</file>
     <file>php-tests</file>
     <file>stubs</file>
     <arg name="extensions" value="php,phpt/php"/>

@@ -52,14 +52,40 @@ prepare() {
     load_library php "$LIBRARY"
 }
 
+debian_mirror() {
+    # shellcheck disable=SC2016
+    apt-get indextargets --format '$(REPO_URI)' | grep -v -m1 security || die "apt knows no mirror: run apt-get update"
+}
+
 # Usage: download_from_debian PATH CHECKSUM FILE
 # Fetches a file of Debian's pool, for what only Debian 13 has.
 download_from_debian() {
     local mirror
-    # shellcheck disable=SC2016
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' | grep -v -m1 security || true)
-    [ -n "$mirror" ] || die "apt knows no mirror to fetch ${1##*/} from: run apt-get update"
+    mirror=$(debian_mirror)
     /usr/lib/apt/apt-helper -qq -o APT::Sandbox::User="$(id -un)" download-file "${mirror}pool/main/$1" "$3" "SHA256:$2"
+}
+
+# Usage: libraries_of_debian SUITE PACKAGE...
+# Unpacks these PHP libraries and those that they need, without installing them. Prints their include path.
+libraries_of_debian() {
+    local suite=$1 root=$PWD/target/matrix/debian-$1 options package
+    shift
+    if [ ! -d "$root/files" ]; then
+        mkdir -p "$root"/{lists,archives}/partial
+        echo "deb $(debian_mirror) $suite main" >"$root/sources.list"
+        options=(-qq -o "Dir::Etc::SourceList=$root/sources.list" -o Dir::Etc::SourceParts=/dev/null
+            -o "Dir::State::Lists=$root/lists" -o Dir::State::status=/dev/null -o "Dir::Cache=$root"
+            -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+        apt-get "${options[@]}" update >&2
+        apt-get "${options[@]}" install -y --download-only --no-install-recommends "$@" >&2
+        for package in "$root"/archives/php-*_all.deb; do
+            dpkg-deb -x "$package" "$root/unpacking"
+        done
+        # Their autoloaders name each other by where they would be installed.
+        grep -rlZ --include='*.php' /usr/share/php/ "$root/unpacking" | xargs -0 sed -i "s|/usr/share/php/|$root/files&|g"
+        mv "$root/unpacking" "$root/files"
+    fi
+    echo "$root/files/usr/share/php"
 }
 
 # Makes phpredis 6.2 the peer, with every serializer and compression.

@@ -4,6 +4,7 @@ The examples and the README's code run
 <?php
 
 use Support\Fpm;
+use Support\Manual;
 use Support\Process;
 use Support\Server;
 
@@ -35,13 +36,8 @@ scenarios([
         $page = $fpm->page($code, ['list' => implode(',', addresses($servers)), 'root' => $root]);
         contains('after unset: 3, of which 3 in the pool', $fpm->get($page));
     },
-    'the README' => function () use ($root) {
-        preg_match_all('/```php\n(.*?)```/s', file_get_contents("$root/README.md"), $blocks);
-        $code = str_replace(
-            ['10.0.0.1:6379', '10.0.0.2:6379', '10.0.0.3:6379'],
-            addresses($servers = servers(3)),
-            implode('', $blocks[1])
-        );
+    'the README' => function () {
+        $code = implode('', Manual::blocks('README.md', 'php', addresses($servers = servers(3))));
         preg_match_all('~// prints (.*)~', $code, $promised);
         same(implode('', $promised[1]), Process::php($code)->finish());
         between(3, INF, count($promised[1]));

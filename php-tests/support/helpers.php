@@ -97,3 +97,11 @@ function needs(string ...$extensions): void
         exit("skip this PHP build has no $name");
     }
 }
+
+/** For SKIPIF. The installed frameworks are made for Debian's own PHP. */
+function needsFrameworks(): void
+{
+    if (getenv('TEST_OTHER_PHP') && !getenv('TEST_PHP_LIBRARIES')) {
+        exit('skip the installed frameworks do not run on this PHP');
+    }
+}

@@ -1,0 +1,100 @@
+<?php
+
+declare(strict_types=1);
+
+namespace RedisShard\Laravel;
+
+use Illuminate\Broadcasting\Broadcasters\RedisBroadcaster;
+use Illuminate\Cache\RedisStore;
+use Illuminate\Redis\Connections\PhpRedisClusterConnection;
+use Illuminate\Redis\Limiters\ConcurrencyLimiterBuilder;
+use RedisShard;
+use Throwable;
+
+/**
+ * Laravel chooses its ways by the connection's class. With this parent, its newer versions avoid the commands that need
+ * every key on one server. The methods here mend the rest.
+ */
+class Connection extends PhpRedisClusterConnection
+{
+    use PacksValues;
+    use Scans;
+
+    public function __construct(RedisShard $client, private bool $isCluster = false)
+    {
+        parent::__construct($client);
+    }
+
+    /** On shards it is false, so that a queue keeps its usual keys. */
+    public function isCluster(): bool
+    {
+        return $this->isCluster;
+    }
+
+    public function flushdb(): mixed
+    {
+        return $this->command('flushdb', strcasecmp((string) (func_get_args()[0] ?? ''), 'ASYNC') ? [] : [false]);
+    }
+
+    /** Up to version 10, `Cache::putMany()` puts any keys in one transaction. It needs only a pipeline. */
+    public function multi(int $mode = RedisShard::MULTI): mixed
+    {
+        return $this->command('multi', [self::isCalledBy(RedisStore::class, 'putMany') ? RedisShard::PIPELINE : $mode]);
+    }
+
+    /** The broadcaster publishes from a script, on one shard. Each channel has to go to its own. */
+    public function eval(mixed $script, mixed $numberOfKeys, mixed ...$arguments): mixed
+    {
+        if ($numberOfKeys !== 0 || !self::isCalledBy(RedisBroadcaster::class, 'broadcast')) {
+            return parent::eval($script, $numberOfKeys, ...$arguments);
+        }
+        $payload = array_shift($arguments);
+        $prefix = $this->client->_prefix('');
+        return $this->pipeline(function (RedisShard $pipeline) use ($arguments, $payload, $prefix): void {
+            foreach ($arguments as $channel) {
+                str_starts_with($channel, $prefix)
+                    ? $pipeline->publish(substr($channel, strlen($prefix)), $payload)
+                    : $pipeline->rawCommand('PUBLISH', $channel, $payload);
+            }
+        });
+    }
+
+    /** A funnel's slots are the keys `name1` to `nameN`, and one script takes them all. */
+    public function funnel(mixed $name): ConcurrencyLimiterBuilder
+    {
+        if ($this->isCluster) {
+            return parent::funnel(preg_match('/^[^{]*\{[^}]+\}/', (string) $name) ? $name : '{' . $name . '}');
+        }
+        $onOneShard = clone $this;
+        $onOneShard->client = $this->client->redis($name);
+        return new ConcurrencyLimiterBuilder($onOneShard, $name);
+    }
+
+    public function pipeline(?callable $callback = null): mixed
+    {
+        return $this->discardingOnFailure(fn (): mixed => parent::pipeline($callback));
+    }
+
+    public function transaction(?callable $callback = null): mixed
+    {
+        return $this->discardingOnFailure(fn (): mixed => parent::transaction($callback));
+    }
+
+    /** Otherwise every later command would join the batch, and never be sent. */
+    private function discardingOnFailure(callable $work): mixed
+    {
+        try {
+            return $work();
+        } catch (Throwable $error) {
+            $this->client->discard();
+            throw $error;
+        }
+    }
+
+    /** Only the framework's own call may be changed, and nothing else tells it from an application's. */
+    private static function isCalledBy(string $class, string $method): bool
+    {
+        $caller = debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS, 3)[2] ?? [];
+        return ($caller['class'] ?? null) === $class && $caller['function'] === $method;
+    }
+}
