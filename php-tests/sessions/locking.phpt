@@ -4,6 +4,7 @@ One request at a time has a session
 <?php
 
 use Support\Fpm;
+use Support\Manual;
 use Support\Process;
 use Support\Server;
 
@@ -100,6 +101,14 @@ scenarios([
         sameItems(array_map('strval', range(1, 240)), array_diff($outputs, ['the worker gave no response']));
         useSessions($path);
         same(['count' => 240], visit('one'));
+    },
+    'the manual\'s php.ini' => function () {
+        $servers = servers(2, '--requirepass', 'secret');
+        $settings = parse_ini_string(Manual::blocks('docs/sessions.md', 'ini', addresses($servers))[0]);
+        $fpm = new Fpm(1, array_map(fn (string $value) => "\"$value\"", $settings));
+        same([1 => 90], array_count_values([...$fpm->getMany($fpm->page('echo session_start();'), 90, 1)]));
+        $counts = array_map(fn (Server $server) => $server->call('DBSIZE'), $servers);
+        same([90, true], [array_sum($counts), min($counts) > 0]);
     },
     'a failure hides the password only for its own request' => function () {
         $server = new Server(['--requirepass', 'hunter2']);
