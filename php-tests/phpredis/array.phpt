@@ -9,6 +9,7 @@ needs('redis');
 --FILE--
 <?php
 
+use Support\Manual;
 use Support\StandIn;
 
 require __DIR__ . '/../support/bootstrap.php';
@@ -114,6 +115,12 @@ StandIn::compare(fn () => [$servers = servers(3), [addresses($servers)]], [
             same([2, ['old', 'new']], [$new->rPush("list$number", 'new'), $new->lRange("list$number", 0, -1)]);
             same([1, false], [$new->del("gone$number"), $new->get("gone$number")]);
         }
+    },
+    'the manual\'s way from one server to several' => function ($hosts) use ($keys) {
+        (new RedisShard([$hosts[0]]))->mset(array_combine($keys, $keys));
+        eval(Manual::blocks('docs/migrating.md', 'php', $hosts)[0]);
+        same($keys, (new RedisArray($hosts, ['consistent' => true]))->mget($keys));
+        array_map(fn (array $own) => between(1, count($keys) - 2, count($own)), contents($hosts));
     },
     'an array that its own callback holds is collected' => function ($hosts) {
         $holder = new stdClass();

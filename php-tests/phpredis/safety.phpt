@@ -1,5 +1,11 @@
 --TEST--
 phpredis's classes keep our guarantees, and share the pool under php-fpm
+--SKIPIF--
+<?php
+
+require __DIR__ . '/../support/bootstrap.php';
+needs('pcntl');
+?>
 --FILE--
 <?php
 
