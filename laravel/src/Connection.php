@@ -8,6 +8,7 @@ use Illuminate\Broadcasting\Broadcasters\RedisBroadcaster;
 use Illuminate\Cache\RedisStore;
 use Illuminate\Redis\Connections\PhpRedisClusterConnection;
 use Illuminate\Redis\Limiters\ConcurrencyLimiterBuilder;
+use LogicException;
 use RedisShard;
 use Throwable;
 
@@ -36,10 +37,13 @@ class Connection extends PhpRedisClusterConnection
         return $this->command('flushdb', strcasecmp((string) (func_get_args()[0] ?? ''), 'ASYNC') ? [] : [false]);
     }
 
-    /** Up to version 10, `Cache::putMany()` puts any keys in one transaction. It needs only a pipeline. */
+    /**
+     * Up to version 10, `Cache::putMany()` puts any keys in one transaction. They are sent one by one instead, as in
+     * later versions. A pipeline would stay open, and swallow later commands, if a value could not be serialized.
+     */
     public function multi(int $mode = RedisShard::MULTI): mixed
     {
-        return $this->command('multi', [self::isCalledBy(RedisStore::class, 'putMany') ? RedisShard::PIPELINE : $mode]);
+        return self::isCalledBy(RedisStore::class, 'putMany') ? $this->client : $this->command('multi', [$mode]);
     }
 
     /** The broadcaster publishes from a script, on one shard. Each channel has to go to its own. */
@@ -72,23 +76,31 @@ class Connection extends PhpRedisClusterConnection
 
     public function pipeline(?callable $callback = null): mixed
     {
-        return $this->discardingOnFailure(fn (): mixed => parent::pipeline($callback));
+        return parent::pipeline($callback ? $this->allOrNothing($callback) : null);
     }
 
     public function transaction(?callable $callback = null): mixed
     {
-        return $this->discardingOnFailure(fn (): mixed => parent::transaction($callback));
+        return parent::transaction($callback ? $this->allOrNothing($callback) : null);
     }
 
-    /** Otherwise every later command would join the batch, and never be sent. */
-    private function discardingOnFailure(callable $work): mixed
+    /**
+     * A callback that fails must end its batch, or later commands would join it and never be sent. That also ends a
+     * pipeline around it, which then has to fail too.
+     */
+    private function allOrNothing(callable $callback): callable
     {
-        try {
-            return $work();
-        } catch (Throwable $error) {
-            $this->client->discard();
-            throw $error;
-        }
+        return function (object $batch) use ($callback): void {
+            try {
+                $callback($batch);
+            } catch (Throwable $error) {
+                $batch->discard();
+                throw $error;
+            }
+            if ($batch->getMode() === RedisShard::ATOMIC) {
+                throw new LogicException('The batch was ended inside its callback; what it held before was not sent');
+            }
+        };
     }
 
     /** Only the framework's own call may be changed, and nothing else tells it from an application's. */

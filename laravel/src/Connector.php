@@ -19,6 +19,8 @@ final class Connector implements \Illuminate\Contracts\Redis\Connector
         'compression_level', 'pack_ignore_numbers', 'persistent',
     ];
 
+    private const NOT_OPTIONS = ['shards', 'options', 'url', 'scheme', 'host', 'port', 'database'];
+
     /** Laravel's and phpredis's names, which are translated or have no use with our pool. */
     private const NOT_OURS = [
         'username', 'password', 'timeout', 'context', 'scan', 'failover', 'cluster', 'parameters', 'name',
@@ -32,13 +34,14 @@ final class Connector implements \Illuminate\Contracts\Redis\Connector
      */
     public function connect(#[\SensitiveParameter] array $config, #[\SensitiveParameter] array $options): Connection
     {
-        if (isset($config['shards']) && !empty($config['database'])) {
-            throw new InvalidArgumentException('With shards, give the database in each address, as in host:6379:1');
-        }
         $settings = self::settings($config, $options);
-        $shards = $config['shards'] ?? [self::address($config, $settings)];
-        // A list in .env is one string.
-        $shards = is_string($shards) ? preg_split('/[\s,]+/', $shards, flags: PREG_SPLIT_NO_EMPTY) : $shards;
+        if (isset($config['shards'])) {
+            $shards = self::shards($config);
+            // An option is also taken beside the shards, and so a misspelt one is refused there too.
+            $settings += array_diff_key($config, array_flip(self::NOT_OPTIONS));
+        } else {
+            $shards = [self::address($config, $settings)];
+        }
         return self::open(new RedisShard($shards, self::options($settings)), $settings, isCluster: false);
     }
 
@@ -82,6 +85,30 @@ final class Connector implements \Illuminate\Contracts\Redis\Connector
         $settings['persistent'] = ($settings['persistent'] ?? false) ?: null;
         $ownPrefix = isset($config['prefix']) ? ['prefix' => $config['prefix']] : [];
         return array_merge($settings, $config['options'] ?? [], $ownPrefix);
+    }
+
+    /**
+     * What is left of the single-host form must not seem to hold for the shards when it does not.
+     *
+     * @param array<string, mixed> $config
+     * @return array<array-key, mixed>
+     */
+    private static function shards(#[\SensitiveParameter] array $config): array
+    {
+        // A list in .env is one string.
+        $shards = $config['shards'];
+        $shards = is_string($shards) ? preg_split('/[\s,]+/', $shards, flags: PREG_SPLIT_NO_EMPTY) : $shards;
+        $lacksPort = preg_grep('~:\d|^/|^unix:~', array_filter($shards, is_string(...)), PREG_GREP_INVERT) !== [];
+        $stray = array_filter([
+            'database' => !empty($config['database']),
+            'scheme' => ($config['scheme'] ?? 'tcp') !== 'tcp',
+            'port' => $lacksPort && (int) (($config['port'] ?? null) ?: 6379) !== 6379,
+        ]);
+        if ($stray) {
+            $name = array_key_first($stray);
+            throw new InvalidArgumentException("With shards, give the $name in each address, as in tls://host:6380/1");
+        }
+        return $shards;
     }
 
     /**

@@ -173,6 +173,20 @@ scenarios([
         throws(RedisShard\CrossShardException::class, 'share a shard', fn () => $redis->transaction($setAll));
         throws(RedisShard\CrossShardException::class, '', fn () => [$redis->multi(), $setAll($redis), $redis->exec()]);
         throws(LogicException::class, '', fn () => $redis->pipeline(fn () => throw new LogicException()));
+        $swallowing = fn ($pipeline) => [
+            $pipeline->set('dropped', 1), throws(
+                Error::class,
+                '',
+                fn () => $redis->transaction(fn () => throw new Error())
+            ),
+        ];
+        throws(LogicException::class, 'was not sent', fn () => $redis->pipeline($swallowing));
+        throws(Exception::class, 'Closure', fn () => $app['cache']->putMany(['a' => fn () => 1], 60));
+        foreach (['scheme' => 'tls', 'port' => 6380] as $name => $value) {
+            $stray = ['stray' => ['shards' => ['127.0.0.1'], $name => $value]];
+            throws(InvalidArgumentException::class, "give the $name", fn () => $start('stray', $stray));
+        }
+        throws(ValueError::class, 'unknown option', fn () => $start('default', ['default' => ['previos' => []]]));
         same([1, 'no list'], [$redis->dbSize(), $redis->get('queues:default')]);
         throws(ValueError::class, 'did you mean prefix', fn () => $start('default', ['options' => ['prefx' => '']]));
         throws(
