@@ -79,6 +79,7 @@ StandIn::compare(function () {
             $see(fn () => $redis->acl('whoami'));
         }
         $see(fn () => connected($port)->auth('unneeded'));
+        $see(fn () => $redis->connect('127.0.0.1', $more['locked'], context: ['auth' => 'wrong']));
         $redis = connected($port);
         foreach ([3, 99, -1, 0] as $db) {
             $see(fn () => [$redis->select($db), $redis->incr('count'), $redis->getDBNum(), $redis->getLastError()]);

@@ -101,6 +101,9 @@ scenarios([
             throws(RedisException::class, 'shared connection', fn () => $redis->rawCommand(...$words));
         }
         throws(RedisException::class, 'auth() cannot be used inside', fn () => $redis->multi()->auth('x'));
+        [$redis->discard(), $redis->watch('a')];
+        throws(RedisException::class, 'while keys are watched', fn () => $redis->auth('x'));
+        throws(RedisException::class, 'while keys are watched', fn () => $redis->pipeline()->select(1));
     },
     'a value that JSON cannot hold is not stored as nothing' => function () {
         $redis = connected(($server = new Server())->port);
@@ -115,7 +118,7 @@ scenarios([
         $redis = connected($server->port);
         $attempts = [
             fn () => $redis->auth('hunter2'), fn () => $redis->rawCommand('AUTH', 'hunter2'),
-            fn () => $redis->connect('127.0.0.1', $server->port, context: ['auth' => 'hunter2']),
+            fn () => $redis->connect('127.0.0.1', $server->port, context: ['auth' => 'hunter2']) && $redis->ping(),
             fn () => (new RedisArray([$server->address], ['auth' => 'hunter2']))->get('a'),
             fn () => new RedisCluster(null, [$server->address], auth: 'hunter2'),
         ];

@@ -113,7 +113,12 @@ fn connect(call: &Call<'_>, is_persistent: bool) -> Result<Zval> {
     call.clear_state();
     target.set_tls(values[6].get("stream").unwrap_or(&Value::Null))?;
     let object = target.open(None)?;
-    object.handle.client.prove([0], Proof::Server).map_err(errors::of_connect)?;
+    // As in phpredis, a login that is refused fails the first command, and not this.
+    if let Some(error) =
+        object.handle.client.prove([0], Proof::Server).err().filter(|error| error.kind() != ErrorKind::Auth)
+    {
+        return Err(errors::of_connect(error));
+    }
     Link::of(&object)?.set_connected(true);
     call.set_state(object);
     Ok(engine::boolean(true))
@@ -157,6 +162,14 @@ fn require_no_subscription(object: &ClientObject, method: &str) -> Result<()> {
     Ok(())
 }
 
+/// For what leaves the socket that holds the WATCH.
+fn require_no_watch(object: &ClientObject, what: &str) -> Result<()> {
+    if !object.handle.watched().is_empty() {
+        return Err(Error::refused(format!("{what} cannot be used while keys are watched: call it before watch()")));
+    }
+    Ok(())
+}
+
 fn auth(call: &Call<'_>, given: &Value<'_>) -> Result<Zval> {
     let credentials = link::credentials(given)?;
     let object = call.state::<ClientObject>()?;
@@ -165,6 +178,7 @@ fn auth(call: &Call<'_>, given: &Value<'_>) -> Result<Zval> {
     }
     object.handle.require_atomic("auth")?;
     require_no_subscription(&object, "auth")?;
+    require_no_watch(&object, "auth()")?;
     let before = server_of(&object.handle.client)?;
     let server = Arc::new(Server { credentials, ..Server::clone(before) });
     object.handle.client.shared.owner.change_login(before, &server);
@@ -177,6 +191,9 @@ fn select(call: &Call<'_>, db: i64) -> Result<Zval> {
     let Ok(db) = i32::try_from(db).and_then(u32::try_from) else { return Ok(engine::boolean(false)) };
     require_no_subscription(&object, "select")?;
     let (handle, client) = (&object.handle, client_at(&object, |address| address.db = db)?);
+    if handle.mode() == Mode::Pipeline {
+        require_no_watch(&object, "select() in a pipeline")?;
+    }
     match handle.mode() {
         Mode::Atomic => switch_if_proven(call, &object, client, Proof::Db),
         Mode::Multi if handle.is_in_pipeline() => {
