@@ -156,11 +156,11 @@ pub fn redacted(text: &str) -> String {
         _ => (String::new(), text),
     };
     let (login, rest) = match rest.rsplit_once('@') {
-        Some((login, _)) if login.contains(['?', ',']) => return format!("{scheme}***"),
+        Some((login, _)) if login.contains(['?', ',', '&']) => return format!("{scheme}***"),
         Some((_, rest)) => ("***@", rest),
         None => ("", rest),
     };
-    let (host, rest) = split_host(rest.split(['?', '#', ',', ';', ' ']).next().unwrap_or_default());
+    let (host, rest) = split_host(rest.split(['?', '#', ',', ';', ' ', '&', '=']).next().unwrap_or_default());
     // What is no port or db may be a password whose host was forgotten.
     let is_harmless = |field: &str| field.is_empty() || field == "-1" || field.parse::<u16>().is_ok();
     let fields: Vec<&str> = rest.split(':').map(|field| if is_harmless(field) { field } else { "***" }).collect();

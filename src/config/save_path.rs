@@ -36,14 +36,15 @@ pub struct SessionHost {
 }
 
 pub fn may_hold_password(save_path: &str) -> bool {
-    ["auth", "pass", "@"].iter().any(|sign| save_path.contains(sign))
+    let save_path = save_path.to_ascii_lowercase();
+    ["auth", "pass", "pwd", "@"].iter().any(|sign| save_path.contains(sign))
 }
 
 pub fn parse_save_path(save_path: &str, unknown: UnknownParameters) -> Result<Vec<SessionHost>> {
     if save_path.len() > LONGEST_SAVE_PATH {
         return Err(Error::value(format!("session.save_path is longer than {LONGEST_SAVE_PATH} bytes")));
     }
-    let is_cluster = !save_path.contains('?') && (save_path.contains("seed[") || save_path.contains("seed%5B"));
+    let is_cluster = is_only_parameters(save_path) && (save_path.contains("seed[") || save_path.contains("seed%5B"));
     let is_separator = |letter: char| !is_cluster && (letter == ',' || letter.is_ascii_whitespace());
     let entries = save_path.trim_ascii().split(is_separator).filter(|entry| !entry.is_empty());
     let reader = Reader { unknown, has_password: may_hold_password(save_path) };
@@ -52,6 +53,11 @@ pub fn parse_save_path(save_path: &str, unknown: UnknownParameters) -> Result<Ve
         return Err(Error::value("session.save_path is empty: give a server, as in tcp://127.0.0.1:6379"));
     }
     Ok(hosts)
+}
+
+/// As for a Cluster or Sentinel. An address has one of these signs before any `=`.
+fn is_only_parameters(text: &str) -> bool {
+    text.split_once('=').is_some_and(|(start, _)| !start.contains(['/', '?']))
 }
 
 struct Reader {
@@ -63,7 +69,7 @@ struct Reader {
 impl Reader {
     fn entry(&self, number: usize, entry: &str) -> Result<SessionHost> {
         let (location, query) =
-            entry.split_once('?').unwrap_or(if entry.contains('=') { ("", entry) } else { (entry, "") });
+            if is_only_parameters(entry) { ("", entry) } else { entry.split_once('?').unwrap_or((entry, "")) };
         let is_plainly_address = location.contains("://")
             || location.starts_with("unix:")
             || location.starts_with('/')
