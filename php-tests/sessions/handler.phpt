@@ -5,6 +5,7 @@ The save handler keeps PHP's sessions, and says why when it cannot
 
 use Support\Process;
 use Support\Proxy;
+use Support\Scratch;
 use Support\Server;
 
 require __DIR__ . '/../support/bootstrap.php';
@@ -95,14 +96,43 @@ scenarios([
             visit("wrapped", ["a" => 1]); echo json_encode(visit("wrapped"));';
         same(['{"a":1}', []], [Process::php($code)->finish(), $server->call('KEYS', '*_LOCK')]);
     },
+    'another handler, or another path, after a wrapper has thrown' => function () use ($server, $path) {
+        $wrapped = 'session_set_save_handler(new class () extends SessionHandler {
+                function read($id): string { parent::read($id); throw new Exception(); }
+            });
+            try { visit("left"); } catch (Exception) {}';
+        $own = ['redis_shard', "$path?database=1"];
+        $files = ['files', Scratch::directory()];
+        foreach ([[$files, $own], [['redis_shard', $path], $own], [$own, $files]] as [$first, $second]) {
+            $server->call('FLUSHALL');
+            $code = sessionCode($first[1], [], $first[0]) . $wrapped
+                . 'useSessions($second[1], [], $second[0]); visit("next", ["a" => 1]);
+                echo json_encode(visit("next"));';
+            same('{"a":1}', Process::php($code, compact('second'))->finish());
+            same([[], $second === $own ? [KEY . 'next'] : []], [
+                $server->call('KEYS', '*'), $server->callIn(1, 'KEYS', '*'),
+            ]);
+        }
+    },
+    'a session whose lifetime ends during a request is kept' => function () use ($server, $path) {
+        useSessions($path);
+        [visit('brief', ['a' => 1]), $server->call('PEXPIRE', KEY . 'brief', 500), session_start()];
+        until('it has expired', fn () => $server->call('EXISTS', KEY . 'brief') === 0);
+        same([true, ['a' => 1]], [session_write_close(), visit('brief')]);
+        // One that was deleted is not brought back.
+        [session_start(), $server->call('DEL', KEY . 'brief'), session_write_close()];
+        same(0, $server->call('EXISTS', KEY . 'brief'));
+    },
     'the forms of save_path' => function () {
         $server = new Server(['--requirepass', 'p&s w,d', '--user', 'ann', 'on', '>hers', '~*', '+@all']);
+        $server->call('ACL', 'SETUSER', 'bob', 'on', '>a=b', '~*', '+@all');
         [$address, $auth] = [$server->address, 'auth=p%26s+w%2Cd'];
         $paths = [
             "tcp://$address?$auth" => 0, " $address?$auth&database=2\n" => 2, "tcp://$address/3?$auth," => 0,
             "unix://$server->socketPath?$auth&database=1" => 1, "$server->socketPath?$auth" => 0,
             "unix:$server->socketPath?$auth" => 0, "tcp://$address?auth[]=ann&auth[]=hers" => 0,
             "TCP://$address?auth%5Bpass%5D=hers&auth%5Buser%5D=ann" => 0, "redis://ann:hers@$address/4" => 4,
+            "redis://bob:a=b@$address" => 0,
             "tcp://$address?$auth&timeout=2.5&read_timeout=-1&persistent=0&persistent_id=x&retry_interval=9" => 0,
         ];
         foreach ($paths as $path => $db) {
@@ -123,6 +153,8 @@ scenarios([
             'http://ann:hunter2@host' => 'the scheme must be', 'auth=hunter2' => 'give one of an address',
             'sentinel[]=host&auth=hunter2' => 'need the name of a service',
             'seed[]=host:1&database=1' => 'only database 0',
+            'tcp://host&auth=hunter2?database=1' => 'entry 1 ("tcp://host")', "$path?AUTH=hunter2" => 'is unknown',
+            'auth=hunter2?&seed[]=host:0' => 'entry 1: seed 0',
             str_repeat('a', 70000) => 'is longer than',
         ];
         foreach ($causes as $bad => $cause) {
@@ -144,6 +176,7 @@ scenarios([
             contains($servers[0]->address, $warnings = warningsOf(fn () => same(null, visit('aaaa'))));
             holds(!str_contains($warnings, 'hunter2') && !str_contains($warnings, 'aaaa'), $warnings);
             $servers[0]->start();
+            $isStrict && session_save_path(session_save_path());
             same(['a' => 1], visit('aaaa'));
         }
     },

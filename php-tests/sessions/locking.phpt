@@ -89,6 +89,28 @@ scenarios([
             $server->call('CONFIG', 'RESETSTAT');
         }
     },
+    'and after a handler that wraps ours has thrown or died' => function () use ($server, $path) {
+        $fpm = new Fpm(1, ['memory_limit' => '16M']);
+        $methods = ['read($id): string { parent::read($id);', 'write($id, $data): bool {'];
+        foreach ($methods as $method) {
+            foreach (['exit', 'throw new Exception()', 'str_repeat("x", 1 << 30)'] as $ending) {
+                $server->call('CONFIG', 'RESETSTAT');
+                $fpm->get($fpm->page(sessionCode($path) . "session_set_save_handler(
+                    new class () extends SessionHandler { function $method $ending; } }); visit('one', ['a' => 1]);"));
+                until("$ending unlocks", fn () => $server->call('EXISTS', LOCK) === 0, 5);
+                same(1, $server->commandCounts()['del']);
+            }
+        }
+    },
+    'a forked child leaves the lock to its parent' => function () use ($server, $path) {
+        foreach ([1, 0] as $isLazy) {
+            $code = sessionCode($path, ['session.lazy_write' => $isLazy]) . 'visit("one", ["by" => "nobody"]);
+                session_start(); function_exists("pcntl_fork") && (pcntl_fork() ? pcntl_wait($status) : exit());
+                $_SESSION["by"] = "parent";';
+            same('', Process::php($code)->finish());
+            same(['by|s:6:"parent";', null], $server->call('MGET', KEY, LOCK));
+        }
+    },
     'php-fpm workers lose no increment, also while some are killed' => function () {
         [$servers, $fpm] = [servers(3), new Fpm(6)];
         $path = 'tcp://' . implode(', tcp://', addresses($servers));

@@ -54,7 +54,7 @@ extern "C" fn stop(_kind: i32, module_number: i32) -> i32 {
 
 /// Later than request shutdown, after which objects in cycles are still to be freed.
 extern "C" fn after_request() -> i32 {
-    engine::show_save_path();
+    engine::enter(engine::end_sessions);
     status(engine::enter(pool::sweep))
 }
 

@@ -69,8 +69,8 @@ fn reported<T>(what: &str, result: Result<T>) -> Option<T> {
     };
     // What the error handler throws stays pending for PHP.
     let _ = engine::warning(&format!("{what}: {error}"));
-    if engine::setting("session.save_path").is_some_and(|path| may_hold_password(&path)) {
-        engine::hide_save_path();
+    if let Some(path) = engine::setting("session.save_path").filter(|path| may_hold_password(path)) {
+        engine::hide_save_path(path);
     }
     None
 }
@@ -123,5 +123,10 @@ impl SaveHandler for Handler {
     fn close(&self) -> Option<()> {
         let closed = self.session.borrow_mut().close();
         reported("Cannot unlock the session", closed)
+    }
+
+    /// After a failure the lock ends by itself.
+    fn abandon(&self) {
+        let _ = self.session.borrow_mut().close();
     }
 }

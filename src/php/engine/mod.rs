@@ -8,6 +8,7 @@ mod guard;
 mod ini;
 pub mod memory;
 mod module;
+mod save_path;
 mod session;
 mod unserialize;
 mod values;
@@ -20,7 +21,8 @@ pub use globals::{is_command_line, parse_query, setting};
 pub use guard::{catching_fatal, enter, userland_error};
 pub use ini::{Setting, print_info, print_settings, register_settings, unregister_settings};
 pub use module::{is_extension_loaded, start_module};
-pub use session::{Opener, SaveHandler, hide_save_path, register_save_handler, show_save_path};
+pub use save_path::hide_save_path;
+pub use session::{Opener, SaveHandler, end_sessions, register_save_handler};
 pub use unserialize::unserialize;
 pub use values::*;
 

@@ -1,4 +1,4 @@
--- Locks a session and reads it. Gives {'read', data}, {'busy', the holder's token} or {'unknown'}.
+-- Locks a session and reads it. Gives {'read', data, its PTTL}, {'busy', the holder's token} or {'unknown'}.
 local session, lock = KEYS[1], KEYS[2]
 local token, lease, must_exist, dead_holder, lifetime = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[4], ARGV[5]
 
@@ -14,4 +14,4 @@ redis.call('SET', lock, token, 'PX', lease)
 if lifetime ~= '' then
     redis.call('EXPIRE', session, lifetime)
 end
-return {'read', data}
+return {'read', data, redis.call('PTTL', session)}
