@@ -24,9 +24,12 @@ impl Companions {
         families.map(Self).ok_or_else(|| Error::value("must give each start its endings, as in ['jobs:' => [':done']]"))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// How many bytes at the end of `key` play no part in placing it. All its endings count, so that a companion's own
     /// companions stay with it.
-    #[inline(always)]
     pub fn ending_length(&self, key: &[u8]) -> usize {
         let Some(family) = self.0.iter().find(|family| key.starts_with(&family.start)) else { return 0 };
         let mut rest = &key[family.start.len()..];

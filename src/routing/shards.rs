@@ -64,11 +64,11 @@ impl Shards {
 
     #[inline]
     pub fn place(&self, key: Key<'_>) -> Place {
-        self.placement.position(self.leader_of(key))
+        self.placement.position(if self.companions.is_empty() { key } else { self.leader_of(key) })
     }
 
     /// The key that decides where this one goes: itself, unless it is a companion.
-    #[inline(always)]
+    #[inline(never)]
     fn leader_of<'k>(&self, key: Key<'k>) -> Key<'k> {
         Key { full: &key.full[..key.full.len() - self.companions.ending_length(key.bare())], ..key }
     }
