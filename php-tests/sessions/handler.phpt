@@ -189,7 +189,8 @@ scenarios([
     'a write that the server refuses is a warning, and unlocks' => function () use ($server, $path) {
         useSessions($path);
         [session_id('full'), session_start(), $_SESSION['a'] = 1, $server->call('CONFIG', 'SET', 'maxmemory', 1)];
-        contains('Cannot write the session: OOM', warningsOf(session_write_close(...)));
+        contains('Cannot write the session', $warnings = warningsOf(session_write_close(...)));
+        contains('OOM', $warnings);
         $server->call('CONFIG', 'SET', 'maxmemory', 0);
         same([], $server->call('KEYS', '*full*'));
     },
