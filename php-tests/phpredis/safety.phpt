@@ -112,6 +112,13 @@ scenarios([
         throws(JsonException::class, 'Malformed UTF-8', fn () => $redis->set('key', "\xff"));
         same('kept', $redis->get('key'));
     },
+    'serverName() asks once, and leaves no reply behind' => function () {
+        $redis = connected(($server = new Server())->port);
+        $hello = $server->call('HELLO');
+        $server->call('CONFIG', 'RESETSTAT');
+        same([$hello[1], $hello[3], 'next'], [$redis->serverName(), $redis->serverVersion(), $redis->echo('next')]);
+        same(['echo' => 1, 'hello' => 1], $server->commandCounts());
+    },
     'no password is shown' => function () {
         $server = new Server(['--requirepass', 'secret']);
         ini_set('zend.exception_ignore_args', '0');

@@ -152,10 +152,14 @@ return [
     E::ping(), E::ping('hi'), E::echo('hi'), E::dbSize()->directOnly(), E::flushDB()->directOnly(),
     E::flushAll(true)->gives(true)->directOnly(), E::rawCommand('LRANGE', '@list', 0, 1),
     E::info('server', 'clients')->onNode()->since('7.0')->gives(fn ($info) => $info['blocked_clients'] === 0),
-    E::time()->onNode()->gives(fn ($time) => abs($time[0] - time()) < 60), E::role()->onNode(),
+    E::time()->onNode()->gives(fn ($time) => abs($time[0] - time()) < 60),
+    E::role()->onNode()->gives(fn ($role) => $role[0] === 'master' && is_int($role[1]) && $role[2] === []),
     E::lastSave()->onNode()->gives(is_int(...)), E::save()->onNode()->directOnly(),
-    E::serverName()->onNode()->directOnly(), E::serverVersion()->onNode()->directOnly(),
-    E::client('tracking', false, ['optin' => false])->onNode(), E::client('list', ['id' => [0, 1]])->onNode(),
+    E::serverName()->onNode()->directOnly()->trippingPhpredis()
+        ->gives(fn ($name) => in_array($name, ['redis', 'valkey'], true)),
+    E::serverVersion()->onNode()->directOnly()->trippingPhpredis()
+        ->gives(fn ($version) => version_compare($version, '6.2', '>=')),
+    E::client('tracking', false, ['optin' => false])->onNode(), E::client('list', ['id' => [1 << 40]])->onNode(),
     E::swapDb(2, 3)->onNode(), E::config('GET', 'databases')->onNode(), E::config('SET', 'timeout', '0')->onNode(),
     E::client('list')->onNode()->gives(fn ($clients) => $clients[0]['db'] === 0), E::acl('whoami')->onNode(),
     E::client('info')->onNode()->gives(fn ($client) => is_int($client['id'])),
