@@ -154,6 +154,7 @@ scenarios([
             'sentinel[]=host&auth=hunter2' => 'need the name of a service',
             'seed[]=host:1&database=1' => 'only database 0',
             'tcp://host&auth=hunter2?database=1' => 'entry 1 ("tcp://host")', "$path?AUTH=hunter2" => 'is unknown',
+            "$path?auth=a,hunter2&://" => 'entry 2: write it as', "$path?auth=a,hunter2&:1" => 'entry 2: write it as',
             'auth=hunter2?&seed[]=host:0' => 'entry 1: seed 0',
             str_repeat('a', 70000) => 'is longer than',
         ];

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use super::address::{each_address, parse_address};
 use super::address_text::{parse_db, redacted};
-use super::{Address, Credentials, Defaults, OptionMap, Options, TlsOptions};
+use super::{Address, Credentials, Defaults, Host, OptionMap, Options, TlsOptions};
 use crate::error::{Error, Result, quoted};
 use crate::value::{Pair, Value};
 
@@ -60,6 +60,15 @@ fn is_only_parameters(text: &str) -> bool {
     text.split_once('=').is_some_and(|(start, _)| !start.contains(['/', '?']))
 }
 
+/// Unlike the rest of a password that had a separator in it.
+fn is_plainly_address(location: &str) -> bool {
+    const STARTS: [&str; 9] =
+        ["/", "unix:", "tcp://", "tls://", "ssl://", "redis://", "rediss://", "valkey://", "valkeys://"];
+    let is_host_and_port = |(host, port): (&str, &str)| port.parse().is_ok_and(|port| Host::new(host, port).is_ok());
+    STARTS.iter().any(|start| location.to_ascii_lowercase().starts_with(start))
+        || location.rsplit_once(':').is_some_and(is_host_and_port)
+}
+
 struct Reader {
     unknown: UnknownParameters,
     /// A separator in it may have made an entry or a parameter of its rest, so neither may be quoted.
@@ -70,12 +79,8 @@ impl Reader {
     fn entry(&self, number: usize, entry: &str) -> Result<SessionHost> {
         let (location, query) =
             if is_only_parameters(entry) { ("", entry) } else { entry.split_once('?').unwrap_or((entry, "")) };
-        let is_plainly_address = location.contains("://")
-            || location.starts_with("unix:")
-            || location.starts_with('/')
-            || location.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         let subject = format!("session.save_path, entry {number}");
-        if !location.is_empty() && !is_plainly_address && number > 1 && self.has_password {
+        if !location.is_empty() && !is_plainly_address(location) && number > 1 && self.has_password {
             return Err(Error::value(format!("{subject}: write it as tcp://host:port; {ENCODING_HINT}")));
         }
         self.host(location, &parameters(query)).map_err(|error| match location {
