@@ -22,15 +22,21 @@ pub struct OptionMap<'a> {
 impl<'a> OptionMap<'a> {
     /// Lets `read` ask for the options that it knows. Any other option is an error.
     pub fn read<T>(map: &'a Value<'a>, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut options = Self { map, known: SmallVec::new() };
-        let result = read(&mut options)?;
-        for (key, _) in map.entries() {
+        Self::read_known(map, |options| {
+            let result = read(options)?;
+            options.refuse_unknown().map(|()| result)
+        })
+    }
+
+    /// Fails for the first option that `get` has not been asked for.
+    pub fn refuse_unknown(&self) -> Result<()> {
+        for (key, _) in self.map.entries() {
             let name = key.trimmed().map_err(|_| Error::value("options must be given as name => value"))?;
-            if !options.known.contains(&name) {
-                return Err(Error::value(format!("unknown option {}{}", quoted(name.as_bytes()), options.hint(name))));
+            if !self.known.contains(&name) {
+                return Err(Error::value(format!("unknown option {}{}", quoted(name.as_bytes()), self.hint(name))));
             }
         }
-        Ok(result)
+        Ok(())
     }
 
     /// Like `read`, and any other option is passed over.

@@ -80,7 +80,7 @@ impl Reader {
         let (location, query) =
             if is_only_parameters(entry) { ("", entry) } else { entry.split_once('?').unwrap_or((entry, "")) };
         let subject = format!("session.save_path, entry {number}");
-        if !location.is_empty() && !is_plainly_address(location) && number > 1 && self.has_password {
+        if self.has_password && number > 1 && !location.is_empty() && !is_plainly_address(location) {
             return Err(Error::value(format!("{subject}: write it as tcp://host:port; {ENCODING_HINT}")));
         }
         self.host(location, &parameters(query)).map_err(|error| match location {
@@ -90,13 +90,14 @@ impl Reader {
     }
 
     fn host(&self, location: &str, parameters: &Value<'_>) -> Result<SessionHost> {
-        let host = OptionMap::read_known(parameters, |given| read(location, given))?;
-        if self.unknown == UnknownParameters::Refused {
-            let checked = OptionMap::read(parameters, |given| read(location, given));
-            let nameless = || Error::value(format!("a parameter is unknown; {ENCODING_HINT}"));
-            checked.map_err(|error| if self.has_password { nameless() } else { error })?;
-        }
-        Ok(host)
+        OptionMap::read_known(parameters, |given| {
+            let host = read(location, given)?;
+            if self.unknown == UnknownParameters::Refused {
+                let nameless = || Error::value(format!("a parameter is unknown; {ENCODING_HINT}"));
+                given.refuse_unknown().map_err(|error| if self.has_password { nameless() } else { error })?;
+            }
+            Ok(host)
+        })
     }
 }
 
