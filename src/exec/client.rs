@@ -52,8 +52,13 @@ impl Client {
         let options = shared.options.borrow();
         let seeds = parse_addresses(seeds, &options.defaults, "seed")?;
         options.defaults.warn_of_unused_tls(&seeds);
-        let cluster = Cluster::new(&seeds, &options)?;
         drop(options);
+        Self::for_seeds(&seeds, shared)
+    }
+
+    /// For a Cluster's seeds that are checked already.
+    pub fn for_seeds(seeds: &[Address], shared: Rc<Shared>) -> Result<Self> {
+        let cluster = Cluster::new(seeds, &shared.options.borrow())?;
         Ok(Self { topology: Topology::Cluster(cluster), shared })
     }
 

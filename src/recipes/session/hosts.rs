@@ -4,8 +4,8 @@ use crate::command::Batch;
 use crate::config::{SessionHost, SessionServers};
 use crate::error::{Error, Result};
 use crate::exec::{Answers, Client, Shared};
+use crate::routing::Place;
 use crate::routing::placement::slot;
-use crate::routing::{Cluster, Place, Topology};
 
 const LOCK_SUFFIX: &[u8] = b"_LOCK";
 
@@ -29,10 +29,7 @@ impl Hosts {
         let open = |SessionHost { servers, weight, prefix, options }| {
             let client = match servers {
                 SessionServers::One(address) => Client::for_addresses(vec![address], Shared::new(options))?,
-                SessionServers::Cluster(seeds) => Client {
-                    topology: Topology::Cluster(Cluster::new(&seeds, &options)?),
-                    shared: Shared::new(options),
-                },
+                SessionServers::Cluster(seeds) => Client::for_seeds(&seeds, Shared::new(options))?,
             };
             Ok(Host { client, weight: weight.into(), prefix })
         };

@@ -19,7 +19,6 @@ use crate::php::classes::commands::{GeneralPath, Run, command_of, run_now};
 use crate::php::classes::prelude::*;
 use crate::php::engine::ClassKind;
 use crate::routing::placement::slot;
-use crate::routing::{Cluster, Topology};
 
 /// Without it a node that is down would cost each call all of `default_socket_timeout`.
 const LONGEST_FAILOVER: Duration = Duration::from_secs(5);
@@ -93,7 +92,7 @@ fn open(target: &Target, seeds: &Value<'_>) -> Result<Client> {
     }
     let mut options = target.options(ErrorMode::AsRedisCluster)?;
     (options.longest_failover, options.format.nil_as_null) = (Some(LONGEST_FAILOVER), true);
-    Ok(Client { topology: Topology::Cluster(Cluster::new(&addresses, &options)?), shared: Shared::new(options) })
+    Client::for_seeds(&addresses, Shared::new(options))
 }
 
 struct ByKeys;
