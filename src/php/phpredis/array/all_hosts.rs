@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::super::link::address_of;
+use super::previous::previous_places;
 use super::{Array, INDEX, own_arguments};
 use crate::command::{self, Batch, Routing};
 use crate::config::{Address, Options};
@@ -195,7 +196,7 @@ fn on_each_host(call: &Call<'_>, argument: Value<'_>) -> Result<Zval> {
 fn flush(call: &Call<'_>) -> Result<Zval> {
     let (is_sync, array) = (values_of(call)?[0].truthy(), Array::of(call)?);
     let client = array.client()?;
-    let previous = client.topology.shards().map_or(&[][..], |shards| shards.previous_places());
+    let previous = previous_places(&client);
     let only_previous = previous.iter().map(|&place| place as usize).filter(|&place| place >= array.host_count());
     ask_each(&array, &client, (0..array.host_count()).chain(only_previous), &Value::Bool(is_sync))
 }

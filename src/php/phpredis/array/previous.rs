@@ -15,7 +15,7 @@ use crate::routing::{OWN_KEYS, Place};
 
 const PAGE_SIZE: i64 = 1000;
 
-fn previous_places(client: &Client) -> &[Place] {
+pub fn previous_places(client: &Client) -> &[Place] {
     client.topology.shards().map_or(&[], |shards| shards.previous_places())
 }
 
