@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorKind};
 use crate::runtime;
 use crate::transport::pool;
 use convert::arguments;
-use engine::{Call, Zval};
+use engine::{Call, Zval, status};
 
 #[php_module]
 #[php(startup = start)]
@@ -65,11 +65,6 @@ extern "C" fn info(module: *mut ModuleEntry) {
         engine::print_info(&[&[version][..], &counts].concat());
         engine::print_settings(module);
     });
-}
-
-/// The engine's SUCCESS or FAILURE.
-fn status(done: Option<()>) -> i32 {
-    if done.is_some() { 0 } else { -1 }
 }
 
 fn serve(call: &mut Call<'_>, crash: Option<Error>) -> Zval {

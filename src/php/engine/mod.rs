@@ -110,6 +110,14 @@ mod api {
     }
 }
 
+const SUCCESS: std::ffi::c_int = 0;
+const FAILURE: std::ffi::c_int = -1;
+
+/// What a hook tells the engine.
+pub fn status(done: Option<()>) -> std::ffi::c_int {
+    if done.is_some() { SUCCESS } else { FAILURE }
+}
+
 /// For the engine's tables, which point at their names for the life of the process.
 fn lasting(text: &str) -> *const std::ffi::c_char {
     std::ffi::CString::new(text).unwrap_or_default().into_raw()

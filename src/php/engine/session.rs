@@ -6,11 +6,8 @@ use std::mem::{ManuallyDrop, transmute};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
-use super::{api, catching_fatal, enter, lasting, save_path, string};
+use super::{SUCCESS, api, catching_fatal, enter, lasting, save_path, status, string};
 use crate::error::{Error, Result};
-
-const SUCCESS: c_int = 0;
-const FAILURE: c_int = -1;
 
 /// An open session. `None` is a failure, which the handler has reported itself.
 pub trait SaveHandler {
@@ -73,10 +70,10 @@ pub fn register_save_handler<O: Opener>(name: &str) -> Result<()> {
     let module =
         Module { name, open, close, read, write, destroy, collect_garbage, create_id, validate_id, update_timestamp };
     // SAFETY: this is the function's signature in php_session.h, and the table is never freed.
-    let status = unsafe {
+    let outcome = unsafe {
         transmute::<*mut c_void, unsafe extern "C" fn(*const Module) -> c_int>(register)(Box::leak(Box::new(module)))
     };
-    if status == SUCCESS { Ok(()) } else { Err(Error::refused("PHP has no room for another save handler")) }
+    if outcome == SUCCESS { Ok(()) } else { Err(Error::refused("PHP has no room for another save handler")) }
 }
 
 /// After a request. A userland handler that wraps ours and then throws or dies never closes it.
@@ -98,10 +95,6 @@ unsafe fn with_handler<T>(id: Text, work: impl FnOnce(&dyn SaveHandler, &[u8]) -
         let id = unsafe { (*id).as_bytes() }.to_vec();
         work(&*handler, &id)
     })?
-}
-
-fn status(done: Option<()>) -> c_int {
-    if done.is_some() { SUCCESS } else { FAILURE }
 }
 
 unsafe extern "C" fn open<O: Opener>(slot: Slot, path: *const c_char, _name: *const c_char) -> c_int {

@@ -41,7 +41,7 @@ pub fn provide() -> Result<()> {
 }
 
 extern "C" fn start(_kind: i32, module_number: i32) -> i32 {
-    super::status(engine::enter(|| {
+    engine::status(engine::enter(|| {
         engine::register_settings(ini::SETTINGS, module_number);
         engine::register(&[&redis::CLASS, &array::CLASS, &cluster::CLASS, &sentinel::CLASS]);
         engine::register(&[&errors::REDIS_EXCEPTION, &errors::CLUSTER_EXCEPTION]);
