@@ -1,6 +1,6 @@
 //! What a process remembers from request to request.
 
-use parking_lot::Mutex;
+use crate::system::Mutex;
 
 /// A small map that forgets its oldest entry when full, so changing configurations cannot grow a worker.
 pub struct Memo<K, V>(Mutex<Vec<(K, V)>>);

@@ -16,7 +16,7 @@ use ext_php_rs::zend::ModuleEntry;
 
 use crate::error::{Error, Result};
 use crate::shared::cache;
-use crate::system::background;
+use crate::system::{background, fork};
 use crate::transport::{pool, sharing};
 use crate::{runtime, shared};
 use convert::arguments;
@@ -31,6 +31,7 @@ pub fn module(module: ModuleBuilder) -> ModuleBuilder {
 fn start(_kind: i32, module_number: i32) -> i32 {
     status(
         engine::enter(|| {
+            fork::install_handlers();
             runtime::install(runtime::Hooks {
                 prices: &engine::memory::PRICES,
                 memory_room: engine::memory::room,

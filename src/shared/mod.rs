@@ -17,13 +17,12 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 pub use breaker::{Admission, Breaker, Caller, Probe, Symptom, Uptime};
 use bytemuck::Zeroable;
 pub use counters::{Counters, Event, Latency};
-use parking_lot::Mutex;
 pub use throttle::Throttle;
 
 use crate::config::Server;
 use crate::runtime;
-use crate::system::Instant;
 use crate::system::mapping::Mapping;
+use crate::system::{Instant, Mutex};
 
 const SLOTS: usize = 8192;
 /// How many slots in a row are tried for a new record.

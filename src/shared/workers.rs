@@ -6,12 +6,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytemuck::Zeroable;
-use parking_lot::Mutex;
 use rustix::thread::futex;
 
-use crate::system::fork;
 use crate::system::mapping::Mapping;
 use crate::system::roll::Roll;
+use crate::system::{Mutex, fork};
 
 /// Two workers may get the same one, which only wakes one of them in vain.
 const BELLS: usize = 4096;

@@ -3,22 +3,18 @@
 //! A child has none of these threads. So it must not inherit a lock that one of them holds, such as OpenSSL's, nor
 //! keep a socket open that nobody reads.
 
-use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use super::fork::ForkGuard;
 use super::signals::HeldSignals;
+use super::{Mutex, MutexGuard};
 
-/// The standard library's lock, whose state is all its own, so that a child can unlock it.
 static REGISTRY: Mutex<Registry> = Mutex::new(Registry { descriptors: Vec::new(), threads: Vec::new() });
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    static HELD_FOR_FORK: RefCell<Option<MutexGuard<'static, Registry>>> = const { RefCell::new(None) };
-}
 
 unsafe extern "C" {
     fn OPENSSL_thread_stop();
@@ -44,23 +40,15 @@ pub struct Unforked<T> {
 fn registry() -> MutexGuard<'static, Registry> {
     static WATCH: Once = Once::new();
     WATCH.call_once(|| {
-        // SAFETY: the handlers use only this module's lock and the allocator, which libc makes fit for a child first.
-        // libc forgets them if this library is unloaded.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        // SAFETY: the handler uses only this module's lock and the allocator. The handlers that libc runs before it
+        // have made both fit for a child. libc forgets the handler if this library is unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     });
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-extern "C" fn before_fork() {
-    let _ = HELD_FOR_FORK.try_with(|held| held.replace(Some(registry())));
-}
-
-extern "C" fn in_parent() {
-    let _ = HELD_FOR_FORK.try_with(RefCell::take);
+    REGISTRY.lock()
 }
 
 extern "C" fn in_child() {
-    let Ok(Some(mut registry)) = HELD_FOR_FORK.try_with(RefCell::take) else { return };
+    let mut registry = REGISTRY.lock();
     for descriptor in registry.descriptors.drain(..) {
         // SAFETY: its owner belongs to a thread that this process lacks, so nothing uses or closes it again.
         unsafe { libc::close(descriptor) };
@@ -78,7 +66,7 @@ impl<T> Unforked<T> {
 
     /// `work` must not wait.
     pub fn with<R>(&mut self, work: impl FnOnce(&mut T) -> io::Result<R>) -> io::Result<R> {
-        let _held = registry();
+        let _delays_forks = ForkGuard::new();
         work(self.value.as_mut().ok_or(io::ErrorKind::NotConnected)?)
     }
 
@@ -103,7 +91,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static, wake: impl Fn() +
     let work_and_tidy = move || {
         work();
         // Left to the thread's end, this would hold one of OpenSSL's locks while a fork is allowed.
-        let _held = registry();
+        let _delays_forks = ForkGuard::new();
         // SAFETY: it frees only this thread's own state, and the thread does not use OpenSSL again.
         unsafe { OPENSSL_thread_stop() };
     };

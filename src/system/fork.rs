@@ -1,22 +1,122 @@
-//! Notices a fork without a `getpid` system call on every command.
+//! Makes a fork safe in a process with several threads, and lets the child notice the fork without a system call.
+//!
+//! A child has only the thread that forked. A lock that another thread held at that moment would stay locked in the
+//! child for ever. So a thread takes a [`ForkGuard`] before any process-wide lock, and a fork waits until no guard exists.
 
 use std::sync::Once;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::thread;
 
+/// The bit of `GUARDS` that is set while a thread forks.
+const FORKING: usize = 1 << (usize::BITS - 1);
+
+/// How many guards exist.
+static GUARDS: AtomicUsize = AtomicUsize::new(0);
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
+/// Delays every fork while it exists. Its thread must neither fork nor wait for a server meanwhile.
+pub struct ForkGuard(());
+
+impl ForkGuard {
+    /// Waits only for a fork that is under way, and not for one that is delayed. So guards can be nested.
+    #[inline]
+    pub fn new() -> Self {
+        while GUARDS.fetch_add(1, Acquire) & FORKING != 0 {
+            wait_for_fork();
+        }
+        Self(())
+    }
+}
+
+impl Default for ForkGuard {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for ForkGuard {
+    #[inline]
+    fn drop(&mut self) {
+        GUARDS.fetch_sub(1, Release);
+    }
+}
+
+#[cold]
+fn wait_for_fork() {
+    GUARDS.fetch_sub(1, Relaxed);
+    while GUARDS.load(Relaxed) & FORKING != 0 {
+        thread::yield_now();
+    }
+}
+
+/// Call it at start-up, before any lock is taken.
+pub fn install_handlers() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // SAFETY: the handlers use only atomics and `sched_yield`. libc forgets them if this library is unloaded.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+    });
+}
+
+extern "C" fn before_fork() {
+    while GUARDS.compare_exchange(0, FORKING, Acquire, Relaxed).is_err() {
+        thread::yield_now();
+    }
+}
+
+extern "C" fn in_parent() {
+    GUARDS.fetch_and(!FORKING, Release);
+}
+
 extern "C" fn in_child() {
-    GENERATION.fetch_add(1, Ordering::Relaxed);
+    // The count may include a thread that was about to find the fork under way.
+    GUARDS.store(0, Release);
+    GENERATION.fetch_add(1, Relaxed);
 }
 
 /// Differs in a forked child from every value that its ancestors saw.
 #[inline]
 pub fn generation() -> u64 {
-    static WATCH: Once = Once::new();
-    WATCH.call_once(|| {
-        // SAFETY: the handler only bumps an atomic, which is safe after a fork, and libc forgets
-        // it if this library is unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-    });
-    GENERATION.load(Ordering::Relaxed)
+    GENERATION.load(Relaxed)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::system::Mutex;
+
+    #[test]
+    fn a_child_never_inherits_a_held_lock() {
+        static COUNT: Mutex<u64> = Mutex::new(0);
+        static IS_OVER: AtomicBool = AtomicBool::new(false);
+        install_handlers();
+        let locker = thread::spawn(|| {
+            while !IS_OVER.load(Relaxed) {
+                let held = COUNT.lock();
+                thread::sleep(Duration::from_micros(200));
+                drop(held);
+                thread::sleep(Duration::from_micros(20));
+            }
+        });
+        for _ in 0..50 {
+            let mut status = -1;
+            // SAFETY: the child only takes the lock and exits. The alarm ends a child that hangs.
+            unsafe {
+                let child = libc::fork();
+                if child == 0 {
+                    libc::alarm(10);
+                    *COUNT.lock() += 1;
+                    libc::_exit(0);
+                }
+                libc::waitpid(child, &raw mut status, 0);
+            }
+            assert_eq!(status, 0);
+        }
+        IS_OVER.store(true, Relaxed);
+        locker.join().unwrap();
+    }
 }

@@ -10,6 +10,8 @@ pub mod fork;
 pub mod life_sign;
 #[allow(unsafe_code)]
 pub mod mapping;
+#[allow(clippy::disallowed_types)]
+mod mutex;
 #[allow(unsafe_code)]
 pub mod roll;
 #[allow(unsafe_code)]
@@ -23,6 +25,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use clock::Instant;
+pub use mutex::{Mutex, MutexGuard};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::error::{Error, Result};

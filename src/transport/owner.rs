@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::connection::Connection;
-use super::pool::{Holder, Pooled, ROOM_MADE, Release, pool, release};
+use super::pool::{Holder, Pooled, Release, pool, release};
 use super::server_batch::{Claim, ServerBatch};
 use super::sharing;
 use crate::config::Server;
@@ -127,7 +127,6 @@ impl Owner {
         mem::forget(lease);
         pool.leased -= 1;
         pool.entries.push(Pooled { connection, holder: Some(self.holder), pin });
-        ROOM_MADE.notify_one();
     }
 }
 
@@ -182,6 +181,5 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         pool().leased -= 1;
-        ROOM_MADE.notify_one();
     }
 }

@@ -9,19 +9,17 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
 use super::connection::Connection;
 use super::server_batch::Claim;
 use super::sharing;
 use crate::config::Server;
 use crate::runtime;
-use crate::system::{Instant, fork, signals, thread_id};
+use crate::system::{Instant, Mutex, MutexGuard, fork, signals, thread_id};
 
 /// How long closing waits for the replies to commands that were left on their way, such as lock releases.
 const FLUSH_TIME: Duration = Duration::from_millis(20);
-/// Only a lease or a holder that ends wakes a thread that waits for room.
-pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(5);
+/// How often a thread at the cap looks for room. Waiting on a condition variable would delay forks.
+pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(1);
 /// For this long after a call, a socket is safe from other threads. Its request may be about to send a WAIT on it.
 const RESERVED_FOR: Duration = Duration::from_millis(100);
 
@@ -103,7 +101,6 @@ pub(super) struct Pool {
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool::empty());
-pub(super) static ROOM_MADE: Condvar = Condvar::new();
 
 thread_local! {
     /// A request's `ini_set()` must not reach other threads.
@@ -209,7 +206,6 @@ pub(super) fn release(chosen: impl Fn(&Pooled) -> bool, how: Release) {
     pool.expire(Instant::now());
     let mut closing = pool.release(chosen, how);
     drop(pool);
-    ROOM_MADE.notify_all();
     if how == Release::KeepIdle && sharing::is_on() {
         closing = closing.into_iter().filter_map(try_to_park).collect();
     }
@@ -272,15 +268,17 @@ pub fn configure(change: impl FnOnce(&mut Settings)) {
 
 /// For a caller with no lease, at the cap. Waits a while for other threads to make room. False if none can.
 pub(super) fn wait_for_room(longest: Duration) -> bool {
-    let (mut pool, now) = (pool(), Instant::now());
+    let pool = pool();
+    let now = Instant::now();
     if pool.entries.len() + pool.leased < pool.settings.max_connections
         || pool.entries.iter().any(|entry| entry.is_spare(now))
     {
         return true;
     }
     let can_come = !longest.is_zero() && (pool.leased > 0 || pool.entries.iter().any(Pooled::is_of_other_thread));
+    drop(pool);
     if can_come {
-        ROOM_MADE.wait_for(&mut pool, longest.min(LOOK_AGAIN));
+        std::thread::sleep(longest.min(LOOK_AGAIN));
     }
     can_come
 }

@@ -2,10 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
-
 use super::guard::guarded;
 use super::{api, enter, globals};
+use crate::system::Mutex;
 
 type EngineHook = Option<unsafe extern "C" fn(*mut api::zend_execute_data)>;
 

@@ -6,7 +6,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use slot_map::SlotMap;
 
 use super::replicas::LIST_LIFETIME;
@@ -16,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memo::Memo;
 use crate::resp::{ErrorCode, ErrorLine};
 use crate::routing::placement::slot::SLOTS;
-use crate::system::Instant;
+use crate::system::{Instant, Mutex};
 use crate::transport::ServerBatch;
 
 /// A map this young is not read again for a MOVED, or for a slot that nobody serves.

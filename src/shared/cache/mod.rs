@@ -22,7 +22,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::Zeroable;
 use link::LinkState;
 pub use link::{Complaint, Demands, Features, Link, Ticket};
-use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 use store::{Store, WAYS, position_among};
 use word::Word;
@@ -30,8 +29,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::current_user;
 use crate::config::Server;
-use crate::system::Instant;
 use crate::system::mapping::Mapping;
+use crate::system::{Instant, Mutex};
 
 pub const SMALLEST: usize = 64 << 10;
 /// An offset in the ring has 32 bits.

@@ -19,16 +19,15 @@ use std::time::Duration;
 
 pub use label::Label;
 use lot::{Lot, LotState, SharedSockets};
-use parking_lot::Mutex;
 pub use permit::{Permit, Turn};
 
 use crate::config::Server;
 use crate::runtime;
 use crate::shared::workers::Workers;
 use crate::shared::{self, Event, Record, Throttle};
-use crate::system::Instant;
 use crate::system::mapping::Mapping;
 use crate::system::socket_queue::SocketQueue;
+use crate::system::{Instant, Mutex};
 
 const SHRINK_EVERY: Duration = Duration::from_secs(1);
 
