@@ -2,11 +2,16 @@
 
 declare(strict_types=1);
 
-/** Runs named scenarios and prints "passed", or what failed. A scenario that checks nothing fails. */
+/**
+ * Runs named scenarios and prints "passed", or what failed. A scenario that checks nothing fails. With TEST_SCENARIO
+ * set, only those run whose name contains that text.
+ */
 function scenarios(array $scenarios): void
 {
+    $isChosen = fn (string $name) => str_contains($name, (string) getenv('TEST_SCENARIO'));
+    $chosen = array_filter($scenarios, $isChosen, ARRAY_FILTER_USE_KEY) ?: exit("no scenario has that name\n");
     $failed = false;
-    foreach ($scenarios as $name => $scenario) {
+    foreach ($chosen as $name => $scenario) {
         $before = $GLOBALS['checks'] ?? 0;
         try {
             $scenario();
