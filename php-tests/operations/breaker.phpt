@@ -1,5 +1,12 @@
 --TEST--
 The circuit breaker keeps calls off a sick server, and only off that
+--SKIPIF--
+<?php
+
+require __DIR__ . '/../support/bootstrap.php';
+
+needs('pcntl');
+?>
 --FILE--
 <?php
 
@@ -57,6 +64,31 @@ scenarios([
         }
         same([true, 0], [$redis->ping(), $stats($proxy->addresses[0])['rejected']]);
     },
+    'one dead connection to a server that answers others fails nobody else' => function () use ($stats) {
+        $proxy = new Proxy(new Server());
+        $options = ['read_timeout' => slowdown()];
+        $stuck = new RedisShard($proxy->addresses, $options);
+        $proxy->set(at: 1, action: 'hold');
+        $other = forked(function () use ($proxy, $options) {
+            $proxy->awaitTrigger();
+            $redis = new RedisShard($proxy->addresses, $options);
+            while (!$redis->get('stop')) {
+                usleep(1000);
+            }
+        });
+        throws(ConnectionException::class, 'timed out', fn () => $stuck->get('key'));
+        $stuck->set('stop', 1);
+        allSucceed($other);
+        same(0, $stats($proxy->addresses[0])['rejected']);
+    },
+    'a server that is slower than connect_timeout passes its probe' => function () {
+        $proxy = new Proxy(new Server());
+        $redis = new RedisShard($proxy->addresses, ['read_timeout' => slowdown(), 'connect_timeout' => 0.1]);
+        $proxy->set(swallow: true);
+        throws(ConnectionException::class, 'timed out', fn () => $redis->get('key'));
+        $proxy->set(delay: 0.2);
+        same(1, $redis->incr('n'));
+    },
     'a refused login is an answer' => function () use ($quick, $stats) {
         $server = new Server(['--requirepass', 'secret']);
         $redis = new RedisShard([$server->address], ['auth' => 'secret'] + $quick);
@@ -113,6 +145,8 @@ scenarios([
         $cluster->primaries[0]->stop();
         takes(1.3, 1.5, fn () => throws(ConnectionException::class, 'refused', $get));
         takes(0, 0, fn () => throws(ConnectionException::class, 'refused', $get));
+        $longer = RedisShard::cluster(addresses($cluster->primaries), ['read_timeout' => 2 * slowdown()]);
+        takes(1.8, 2, fn () => throws(ConnectionException::class, 'refused', fn () => $longer->get(keyOn($redis, 0))));
         $cluster->primaries[0]->start();
         until('it is used again', fn () => outcomeOf($get) === false);
     },

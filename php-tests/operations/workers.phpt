@@ -47,12 +47,23 @@ scenarios([
         same(['value' => 200], array_count_values([...$fpm->getMany($page, 200, 6)]));
         same(0, $stats()['rejected']);
     },
+    'a stall fails only the callers whose own timeout it has passed' => function () {
+        [$server, $fpm, $quick, $stats] = site(6, ['read_timeout' => 0.1, 'connect_timeout' => 0.1]);
+        $write = $fpm->page('echo (new RedisShard([$address]))->incr("n");', ['address' => $server->address]);
+        $server->freeze();
+        until('the quick caller is refused', fn () => str_contains($fpm->get($quick), 'circuit breaker open'));
+        $writes = array_map(fn () => $fpm->send($write), range(1, 4));
+        same([], preg_grep('/timed out/', [...$fpm->getFor($quick, 2.0, 1)], PREG_GREP_INVERT));
+        $server->thaw();
+        sameItems(['1', '2', '3', '4'], array_map($fpm->receive(...), $writes));
+        same(['value', false], [$fpm->get($quick), $stats()['breaker_open']]);
+    },
     'a long probe keeps its turn, until its worker is killed' => function () {
-        [$server, $fpm, $page, $stats] = site(3);
+        $options = ['read_timeout' => 4 * slowdown()];
+        [$server, $fpm, $page, $stats] = site(3, $options);
         $server->freeze();
         $fpm->get($page);
         $file = Scratch::directory() . '/prober';
-        $options = ['read_timeout' => 600, 'connect_timeout' => 600];
         $variables = ['shards' => [$server->address]] + compact('options', 'file');
         $request = $fpm->send($fpm->page('file_put_contents($file, getmypid());' . READ, $variables));
         until('it probes', fn () => $stats()['connects'] === 2);

@@ -117,17 +117,18 @@ scenarios([
         poolHas(0);
         until('one socket is left', fn () => $server->clients() === 1);
     },
-    'those in line behind a frozen server are told so, and do not wait for it in turn' => function () {
+    'a call in line behind a frozen server outlasts the timeout of the holder' => function () {
         $redis = new RedisShard([($server = new Server())->address], ['read_timeout' => 0.5 * slowdown()]);
         $redis->ping();
         $server->freeze();
         $holder = forked(fn () => throws(ConnectionException::class, 'timed out', fn () => $redis->get('a')));
         until('it is taken', fn () => sharedAt($server)['idle'] === 0);
-        $waiter = new RedisShard([$server->address], ['read_timeout' => 60, 'connect_timeout' => 0.2]);
-        throws(ConnectionException::class, 'timed out', fn () => $waiter->incr('n'));
+        $options = ['read_timeout' => 60, 'connect_timeout' => 0.2];
+        $waiter = forked(fn () => same(1, (new RedisShard([$server->address], $options))->incr('n')));
         allSucceed($holder);
+        usleep(500_000);
         $server->thaw();
-        same(1, until('it is back', fn () => is_int($count = outcomeOf(fn () => $waiter->incr('n'))) ? $count : null));
+        allSucceed($waiter);
     },
 ]);
 ?>

@@ -51,7 +51,7 @@ impl Client {
     }
 
     fn opening_deadline(&self) -> Instant {
-        self.deadline() + self.options().connect_timeout
+        self.deadline().max(Instant::now() + self.options().connect_timeout)
     }
 
     /// A batch with no commands is finished once its connection is open and set up.

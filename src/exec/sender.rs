@@ -126,6 +126,11 @@ impl<'a> Sender<'a> {
         }
     }
 
+    /// How long a call waits for a failover, if it has all its time left.
+    pub(super) fn failover_wait(&self) -> Duration {
+        self.limit.time().min(self.longest_failover.unwrap_or(Duration::MAX))
+    }
+
     /// For a caller with a router of its own, whose requests have their places already.
     pub fn send_batch(&self, batch: &Batch) -> Answers {
         let part =

@@ -51,11 +51,6 @@ impl Counters {
         self.events[event as usize].fetch_add(1, Relaxed);
     }
 
-    /// A number that changes whenever the server answers a timed call.
-    pub fn answer_mark(&self) -> u64 {
-        self.nanos.load(Relaxed)
-    }
-
     pub fn count(&self, event: Event) -> u64 {
         self.events[event as usize].load(Relaxed)
     }

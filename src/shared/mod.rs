@@ -14,7 +14,7 @@ use std::sync::Once;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
-pub use breaker::{Admission, Breaker, Caller, Probe, Symptom, Uptime};
+pub use breaker::{Admission, Breaker, Caller, Probe, Silence, Symptom, Uptime};
 use bytemuck::Zeroable;
 pub use counters::{Counters, Event, Latency};
 pub use throttle::Throttle;

@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use crate::config::Server;
-use crate::shared::{self, Symptom};
+use crate::shared::{self, Breaker, Silence, Symptom};
 
 thread_local! {
-    static IS_ENABLED: Cell<bool> = const { Cell::new(true) };
+    /// The INI setting turns it on, so it stays off in background threads.
+    static IS_ENABLED: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn set_enabled(is_enabled: bool) {
@@ -18,13 +19,27 @@ pub(super) fn is_enabled() -> bool {
     IS_ENABLED.get()
 }
 
-pub fn is_tripped(server: &Server) -> bool {
-    is_enabled() && shared::record_of(server).is_some_and(|record| !record.breaker(server).is_closed())
+fn breaker_of(server: &Server) -> Option<&'static Breaker> {
+    is_enabled().then(|| shared::record_of(server))?.map(|record| record.breaker(server))
 }
 
-/// Tells all workers of a call that failed after it had waited this long.
-pub fn trip(server: &Server, symptom: Symptom, patience: Duration) {
-    if let Some(record) = shared::record_of(server).filter(|_| is_enabled()) {
-        record.breaker(server).trip(symptom, patience, shared::uptime());
+pub fn is_tripped(server: &Server) -> bool {
+    breaker_of(server).is_some_and(|breaker| !breaker.is_closed())
+}
+
+/// Tells all workers of a call that has waited for the server in vain.
+pub(super) fn trip(server: &Server, symptom: Symptom, silence: Silence) {
+    if let Some(breaker) = breaker_of(server) {
+        breaker.trip(symptom, silence, shared::uptime());
     }
+}
+
+/// Tells all workers that the server has refused connections for this long, with no failover.
+pub fn note_refusals(server: &Server, length: Duration) {
+    trip(server, Symptom::Refusing, Silence { length, includes_connect: true });
+}
+
+/// Whether another call has already waited this long for the server's failover.
+pub fn has_refused_for(server: &Server, wait: Duration) -> bool {
+    breaker_of(server).is_some_and(|breaker| breaker.has_refused_for(wait, shared::uptime()))
 }

@@ -12,8 +12,8 @@ impl ServerBatch {
 
     #[inline(always)]
     pub(super) fn count_call(&self, is_timed: bool) {
-        // Opening a connection is no call, and neither is listening.
-        let (Some(record), false) = (self.record, self.expects.is_empty()) else { return };
+        // Opening a connection is no call, and neither is listening or probing.
+        let Some(record) = self.record.filter(|_| !self.expects.is_empty() && !self.is_probe) else { return };
         if is_timed {
             record.counters.add_timed_call(self.took_nanos)
         } else {

@@ -40,6 +40,11 @@ pub enum Limit {
 }
 
 impl Limit {
+    pub fn time(self) -> Duration {
+        let (Self::Read(time) | Self::Connect(time) | Self::Lock(time) | Self::Lookup(time)) = self;
+        time
+    }
+
     /// Ends the message of a timeout.
     pub fn note(self, command: &str) -> String {
         format!("({command}, {self})")
@@ -103,7 +108,7 @@ impl Failure {
         Self { detail: format!("{} {}", self.detail, limit.note(command)), ..self.clone() }
     }
 
-    pub(super) fn with_cause(self, cause: Cause) -> Self {
+    fn with_cause(self, cause: Cause) -> Self {
         Self { cause, ..self }
     }
 

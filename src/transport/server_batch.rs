@@ -99,6 +99,7 @@ pub struct ServerBatch {
     /// From the start of the exchange to its last reply.
     pub took_nanos: u64,
     pub(super) is_finished: bool,
+    pub(super) timed_out_connecting: bool,
 }
 
 impl ServerBatch {
@@ -134,6 +135,7 @@ impl ServerBatch {
             started: Instant::from_bits(0),
             took_nanos: 0,
             is_finished: false,
+            timed_out_connecting: false,
         }
     }
 

@@ -21,8 +21,6 @@ pub enum Setup {
     ReadOnly,
     Select(u32),
     Multi,
-    /// Any reply will do.
-    Ping,
     /// Any reply will do, and `instance_in` reads it.
     Instance,
 }
@@ -48,7 +46,7 @@ impl Setup {
         let code = reply.error().map(ErrorLine::code);
         let (cause, what) = match (self, code) {
             (Self::Login | Self::Name | Self::ReadOnly | Self::Select(_), _) if reply.is("OK") => return Ok(None),
-            (Self::Multi, None) | (Self::Ping | Self::Instance, _) => return Ok(None),
+            (Self::Multi, None) | (Self::Instance, _) => return Ok(None),
             (Self::Role, None) if server.role.is_replica() && reply.fields::<4>()[3].is("connected") => {
                 return Ok(None);
             }

@@ -13,7 +13,6 @@ use crate::exec::retry::{self, Allowance, Setback};
 use crate::exec::sender::{Part, Progress};
 use crate::resp::{ErrorCode, ErrorLine, Reply};
 use crate::routing::{Place, Redirect};
-use crate::shared::Symptom;
 use crate::system::Instant;
 use crate::transport::{Cause, Claim, Failure, ServerBatch, circuit};
 
@@ -69,7 +68,7 @@ impl Rounds<'_> {
             }
             return;
         };
-        let is_avoided = failure.cause == Cause::Avoided;
+        let is_avoided = failure.cause == Cause::Avoided || self.has_failover_been_awaited(batch, failure);
         let has_other_route =
             is_avoided && router.reconsider(self.parts[indexes[0]].place, &batch.server, self.sender.lookup);
         let is_in_doubt = |part: &Part| part.sent_with <= batch.sent && part.access != Access::Read;
@@ -91,8 +90,8 @@ impl Rounds<'_> {
                 error
             });
             let setback = match failure.cause {
-                Cause::Unreached => Setback::Unreached,
-                Cause::Avoided if has_other_route => Setback::Unreached,
+                _ if is_avoided && !has_other_route => Setback::Final,
+                Cause::Unreached | Cause::Avoided => Setback::Unreached,
                 Cause::Lost if is_any_in_doubt => Setback::Final,
                 Cause::Lost if part.sent_with <= batch.sent => Setback::LostRead,
                 Cause::Lost => Setback::LostUnsent,
@@ -100,6 +99,17 @@ impl Rounds<'_> {
             };
             self.fail_or_retry(index, error.clone(), setback, Progress::Due);
         }
+    }
+
+    /// Whether the server refuses connections, and another call has waited in vain for as long as this call would.
+    fn has_failover_been_awaited(&self, batch: &ServerBatch, failure: &Failure) -> bool {
+        let wait = self.sender.failover_wait();
+        let is_refusal = failure.cause == Cause::Unreached && !failure.is_timeout();
+        let has_been_awaited = is_refusal && circuit::has_refused_for(&batch.server, wait);
+        if has_been_awaited {
+            circuit::note_refusals(&batch.server, Duration::ZERO);
+        }
+        has_been_awaited
     }
 
     /// No failover came in the time that was `waited` for it. The other workers need not wait as long again.
@@ -111,7 +121,8 @@ impl Rounds<'_> {
         let unreached = outcomes.filter(|(part, outcome)| part.is_due() && is_unreached(outcome));
         for position in unreached.map(|(part, _)| part.server_batch as usize).collect::<BTreeSet<_>>() {
             let server = &self.answers.sources[self.first_source + position].server;
-            circuit::trip(server, Symptom::Refusing, waited.min(self.sender.lookup.connect_timeout));
+            // The first round took a share of the call's time too.
+            circuit::note_refusals(server, (waited + waited / 4).min(self.sender.failover_wait()));
         }
     }
 

@@ -127,11 +127,6 @@ impl Connection {
         }
     }
 
-    /// It is not ready until the server has answered something.
-    pub fn probe(&mut self) {
-        self.setup(Setup::Ping, &[b"PING"]);
-    }
-
     fn setup(&mut self, setup: Setup, command: &[&[u8]]) {
         encode::command(self.outbox.ready(), command);
         self.expected.push_back(Expect::Setup(setup));
@@ -205,6 +200,10 @@ impl Connection {
 
     pub fn expects_replies(&self) -> bool {
         !self.expected.is_empty()
+    }
+
+    pub fn has_unread_bytes(&self) -> bool {
+        !self.inbox.is_empty()
     }
 
     pub fn owed(&self) -> usize {

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use super::borrowing::InLine;
 use super::{Exchange, timed_out_unsent};
-use crate::shared::{self, Admission, Caller, Event, Probe, Symptom};
+use crate::config::Role;
+use crate::resp::encode;
+use crate::shared::{self, Admission, Caller, Event, Probe, Silence, Symptom};
 use crate::system::Instant;
 use crate::transport::circuit;
-use crate::transport::failure::{Cause, Failure};
+use crate::transport::failure::{Cause, Failure, RanOut};
 use crate::transport::server_batch::{Claim, Exemption, ServerBatch};
 use crate::transport::sharing::Turn;
 
@@ -20,6 +22,8 @@ const LOOK_FOR_THE_DEAD: Duration = Duration::from_millis(100);
 /// A healthy server answers a probe in this time, or in this many of its usual round trips.
 const BRIEF_PROBE: Duration = Duration::from_millis(50);
 const ROUND_TRIPS_OF_PROBE: u32 = 8;
+/// A blocking command asks the server to be silent for up to this long.
+const LONGEST_BLOCK: Duration = Duration::from_secs(1);
 
 /// A batch that waits for something other than its socket.
 pub(super) struct Gate {
@@ -52,8 +56,21 @@ impl ServerBatch {
         self.record.is_some_and(|record| !record.breaker(&self.server).is_closed())
     }
 
-    pub(super) fn answer_mark(&self) -> Option<u64> {
-        self.record.map(|record| record.counters.answer_mark())
+    #[inline(always)]
+    pub(super) fn note_answer(&self, now: Instant) {
+        if let Some(record) = self.record.filter(|_| self.has_received) {
+            record.breaker(&self.server).note_answer(now);
+        }
+    }
+
+    /// Whether a new connection needs an answer from the server within `connect_timeout`.
+    fn opening_needs_answer(&self) -> bool {
+        let server = &self.server;
+        let needs_setup = server.credentials.is_some()
+            || server.client_name.is_some()
+            || server.role != Role::Unchecked
+            || self.dbs.iter().any(|&db| db != 0);
+        server.tls.is_some() || needs_setup
     }
 }
 
@@ -66,8 +83,8 @@ impl Exchange<'_> {
     /// Asks the breaker, and does as it says.
     #[cold]
     pub(super) fn admit(&mut self, index: usize, has_socket: bool) {
+        let whole_time = self.options.deadline - self.started;
         let batch = &mut self.batches[index];
-        let patience = batch.connect_timeout.min(self.options.deadline - self.now);
         // A subscription has its own heartbeat, and would lose messages if another worker's timeout ended it.
         let is_subscribed = batch.listens && matches!(batch.claim, Claim::Pinned(_));
         let is_exempt = is_subscribed || (has_socket && batch.exemption == Exemption::OnOpenSocket);
@@ -75,12 +92,18 @@ impl Exchange<'_> {
             return self.start_admitted(index);
         };
         let brief_wait = BRIEF_PROBE.max(record.counters.latency().median().saturating_mul(ROUND_TRIPS_OF_PROBE));
-        let caller = Caller { patience, brief_wait, has_socket, skips_pause: batch.exemption == Exemption::FromPause };
+        let connect_timeout = if has_socket { whole_time } else { batch.connect_timeout.min(whole_time) };
+        let caller = Caller {
+            timeout: if batch.opening_needs_answer() { connect_timeout } else { whole_time },
+            connect_timeout,
+            brief_wait,
+            skips_pause: batch.exemption == Exemption::FromPause,
+        };
         let state = match record.breaker(&batch.server).admit(caller, shared::uptime()) {
             Admission::Granted => return self.start_admitted(index),
-            Admission::Refused(symptom, next_probe) => {
+            Admission::Refused(next_probe) => {
                 batch.count(Event::Rejection);
-                return batch.fail(refusal(symptom, next_probe));
+                return batch.fail(refusal(next_probe));
             }
             Admission::Undecided if self.now >= self.options.deadline => return batch.fail(timed_out_unsent()),
             Admission::Undecided => GateState::Waiting { has_socket },
@@ -89,8 +112,10 @@ impl Exchange<'_> {
                 GateState::Trying(probe)
             }
             Admission::Probe(probe) => {
-                let mut ping = ServerBatch::new(Arc::clone(&batch.server), batch.connect_timeout);
-                (ping.is_probe, ping.record) = (true, batch.record);
+                let mut ping = ServerBatch::new(Arc::clone(&batch.server), connect_timeout);
+                ping.is_probe = true;
+                ping.record = batch.record;
+                ping.push(&encode::packed(&[b"PING"]), 1);
                 self.waiting.push(index);
                 GateState::Pinging(probe, Box::new(mem::replace(batch, ping)))
             }
@@ -129,14 +154,19 @@ impl Exchange<'_> {
             GateState::Pinging(probe, held) if batch.is_finished => {
                 let ping = mem::replace(batch, *held);
                 match conclude(probe, &ping) {
-                    Some(failure) if failure.is_timeout() || !batch.is_in_doubt() => batch.fail(failure),
-                    Some(failure) => batch.fail(failure.with_cause(Cause::Avoided)),
+                    // To the caller, whose command was not sent, the probe was a part of connecting.
+                    Some(failure) if failure.cause == Cause::TimedOut => {
+                        batch.fail(Failure::slow_to_open(RanOut::Deadline));
+                    }
+                    Some(failure) => batch.fail(failure),
                     None => self.start_admitted(index),
                 }
             }
             GateState::Trying(probe) if batch.has_received => probe.found_alive(),
             GateState::Trying(probe) if batch.is_finished => drop(conclude(probe, batch)),
-            GateState::Trying(probe) if self.now >= self.options.deadline => probe.found_silent(shared::uptime()),
+            GateState::Trying(probe) if self.now >= self.options.deadline => {
+                probe.found_silent(false, shared::uptime())
+            }
             GateState::Pinging(ref probe, _) | GateState::Trying(ref probe) => {
                 probe.renew(shared::uptime());
                 self.gates.push(Gate { batch: index, state });
@@ -144,30 +174,27 @@ impl Exchange<'_> {
         }
     }
 
-    /// Tells the other workers that the server of this connection has let the time pass.
+    /// Tells the other workers how long the server of this connection has been silent.
     #[cold]
-    pub(super) fn report_timeout(&self, position: usize) {
+    pub(super) fn report_silence(&mut self, position: usize) {
         let entry = &self.in_flight[position];
-        let batch = &self.batches[entry.batch];
-        // A call that has spent most of its time in line says nothing about the server.
-        if entry.permit.as_ref().is_some_and(|permit| permit.taken_at - self.started > self.now - permit.taken_at) {
-            return;
-        }
-        // Opening is as good as a probe, unless the server has answered others meanwhile.
-        let is_silent = entry.is_new && entry.loaded_at.is_none() && entry.answer_mark == batch.answer_mark();
-        let symptom = if is_silent { Symptom::Silent(0) } else { Symptom::Suspect };
-        circuit::trip(&batch.server, symptom, self.patience(entry.batch));
-    }
-
-    pub(super) fn patience(&self, index: usize) -> Duration {
-        self.batches[index].connect_timeout.min(self.options.deadline - self.started)
+        let batch = &mut self.batches[entry.batch];
+        batch.timed_out_connecting = entry.connection.is_dialing();
+        let Some(record) = batch.record.filter(|_| !batch.is_probe) else { return };
+        let silent_since = entry.waiting_since.max(record.breaker(&batch.server).answered_at());
+        let asked_silence = if self.options.blocks { LONGEST_BLOCK } else { Duration::ZERO };
+        let length = (self.now - silent_since).saturating_sub(asked_silence);
+        // Opening a connection is as good as a probe, unless the server has answered others meanwhile.
+        let is_like_probe = entry.is_new && entry.loaded_at.is_none() && silent_since == entry.waiting_since;
+        let symptom = if is_like_probe { Symptom::Silent(0) } else { Symptom::Suspect };
+        circuit::trip(&batch.server, symptom, Silence { length, includes_connect: batch.timed_out_connecting });
     }
 }
 
 /// Tells the breaker what a finished probe has found. Gives its failure if that shows the server to be down.
 fn conclude(probe: Probe<'_>, batch: &ServerBatch) -> Option<Failure> {
     match &batch.failure {
-        Some(failure) if failure.is_timeout() => probe.found_silent(shared::uptime()),
+        Some(failure) if failure.is_timeout() => probe.found_silent(batch.timed_out_connecting, shared::uptime()),
         Some(failure) if failure.cause == Cause::Unreached && !batch.has_received => {
             probe.found_refusing(shared::uptime());
         }
@@ -181,11 +208,10 @@ fn conclude(probe: Probe<'_>, batch: &ServerBatch) -> Option<Failure> {
     batch.failure.clone()
 }
 
-fn refusal(symptom: Symptom, next_probe: Option<Duration>) -> Failure {
-    let seen = if symptom == Symptom::Refusing { "refused connections" } else { "timed out" };
+fn refusal(next_probe: Option<Duration>) -> Failure {
     let until = match next_probe {
         Some(pause) => format!("for {} ms", pause.as_millis() + 1),
         None => "while another call tests it".to_owned(),
     };
-    Failure::avoided(format!("circuit breaker open: the server {seen}; not trying again {until}"))
+    Failure::avoided(format!("circuit breaker open: the server timed out; not trying again {until}"))
 }

@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use super::admission::{Gate, GateState};
 use super::{Exchange, InFlight, timed_out_unsent};
-use crate::shared::{Event, Symptom};
+use crate::shared::Event;
 use crate::system::{Instant, watchdog};
-use crate::transport::circuit;
 use crate::transport::connection::Connection;
 use crate::transport::failure::{Cause, Failure};
 use crate::transport::owner::Lease;
@@ -130,20 +129,22 @@ impl Exchange<'_> {
             _ => decided_at + SHARED_GRACE,
         };
         let in_line = self.gates.iter().filter(|gate| gate.turn().is_some()).map(end_of);
-        let borrowing = self.stragglers().map(|(_, permit)| decided_at.max(permit.taken_at) + SHARED_GRACE);
+        let stragglers = self.in_flight.iter().filter(|entry| self.is_straggler(entry));
+        let borrowing = stragglers.map(|entry| decided_at.max(entry.waiting_since) + SHARED_GRACE);
         in_line.chain(borrowing).fold(decided_at, Instant::max)
     }
 
-    /// The batches that hold a permit of a server which is thought to be well.
-    fn stragglers(&self) -> impl Iterator<Item = (usize, &Permit)> {
-        let borrowing = self.in_flight.iter().filter_map(|entry| Some((entry.batch, entry.permit.as_deref()?)));
-        borrowing.filter(|&(index, _)| !self.batches[index].is_in_doubt())
+    /// Whether a batch holds a permit of a server which is thought to be well.
+    fn is_straggler(&self, entry: &InFlight) -> bool {
+        entry.permit.is_some() && !self.batches[entry.batch].is_in_doubt()
     }
 
     /// A server that has let the grace pass is suspect, so that it does not cost every call that time.
-    pub(super) fn report_stragglers(&self) {
-        for (index, _) in self.stragglers() {
-            circuit::trip(&self.batches[index].server, Symptom::Suspect, self.patience(index));
+    pub(super) fn report_stragglers(&mut self) {
+        for position in 0..self.in_flight.len() {
+            if self.is_straggler(&self.in_flight[position]) {
+                self.report_silence(position);
+            }
         }
     }
 }

@@ -35,14 +35,14 @@ pub struct InFlight {
     /// Where the batch's bytes start in the outbox, once they are in it.
     pub loaded_at: Option<usize>,
     pub is_new: bool,
-    /// The server's answer mark when the connect began.
-    pub answer_mark: Option<u64>,
+    /// When the batch got its connection, or the last bytes of its replies came.
+    pub waiting_since: Instant,
 }
 
 impl InFlight {
     #[inline(always)]
     pub fn new(batch: usize, connection: Box<Connection>, lease: Lease, permit: Option<Box<Permit>>) -> Self {
-        Self { batch, connection, lease, permit, loaded_at: None, is_new: false, answer_mark: None }
+        Self { batch, connection, lease, permit, loaded_at: None, is_new: false, waiting_since: Instant::from_bits(0) }
     }
 
     pub fn opening_limit(&self, batch: &ServerBatch) -> Duration {

@@ -131,6 +131,7 @@ impl Exchange<'_> {
     }
 
     fn start(&mut self, mut entry: InFlight) {
+        entry.waiting_since = self.now;
         entry.connection.prepare(&self.batches[entry.batch]);
         self.in_flight.push(entry);
         self.step(self.in_flight.len() - 1, Ready::No);
@@ -178,6 +179,7 @@ impl Exchange<'_> {
         if !entry.is_new && ready != Ready::No {
             entry.connection.restart_opening_clock(self.now);
         }
+        let was_loaded = entry.loaded_at.is_some();
         match entry.advance(batch, ready, &mut self.room) {
             Err(failure) => self.abort(position, failure),
             Ok(_) if entry.is_complete(batch) => {
@@ -187,7 +189,12 @@ impl Exchange<'_> {
                 }
                 self.check_in(position);
             }
-            Ok(received) => return received,
+            Ok(received) => {
+                if received && was_loaded && entry.connection.has_unread_bytes() {
+                    entry.waiting_since = self.now;
+                }
+                return received;
+            }
         }
         true
     }
@@ -206,12 +213,11 @@ impl Exchange<'_> {
                     if !is_over
                         && entry.connection.is_dialing()
                         && entry.connection.redial(io::ErrorKind::TimedOut.into()).is_ok() => {}
-                Some(since) => {
+                Some(_) => {
                     let ran_out =
                         if is_over { RanOut::Deadline } else { RanOut::ConnectTimeout(entry.opening_limit(batch)) };
-                    // A late wave that was left little time says nothing about its server.
-                    if is_slow_to_open || (!batch.is_hurried && (self.now - since) * 2 >= self.now - self.started) {
-                        self.report_timeout(position);
+                    if !batch.is_hurried {
+                        self.report_silence(position);
                     }
                     self.abort(position, Failure::slow_to_open(ran_out));
                 }
@@ -220,11 +226,11 @@ impl Exchange<'_> {
                 None if self.options.linger.is_some() && entry.loaded_at.is_some() => {
                     batch.count(Event::Error);
                     batch.count(Event::Timeout);
-                    self.report_timeout(position);
+                    self.report_silence(position);
                     self.check_in(position);
                 }
                 None => {
-                    self.report_timeout(position);
+                    self.report_silence(position);
                     self.abort(position, Failure::new(Cause::TimedOut, "timed out waiting for a reply"));
                 }
             }
@@ -239,6 +245,9 @@ impl Exchange<'_> {
         connection.unload(batch, self.now);
         (batch.started, batch.took_nanos) = (self.started, self.now.nanos_since(self.started));
         batch.count_call(batch.is_finished && !self.options.blocks);
+        if batch.is_finished {
+            batch.note_answer(self.now);
+        }
         if !connection.is_reusable || batch.is_probe {
             return;
         }
@@ -255,6 +264,9 @@ impl Exchange<'_> {
         let mut entry = self.in_flight.swap_remove(position);
         let batch = &mut self.batches[entry.batch];
         entry.connection.salvage(batch);
+        if !failure.is_timeout() {
+            batch.note_answer(self.now);
+        }
         if failure.cause.is_before_any_command() {
             dial::forget_addresses(&batch.server.host);
             batch.sent = 0;

@@ -106,12 +106,8 @@ impl Exchange<'_> {
         self.options.deadline += blocked;
         self.in_flight.iter_mut().for_each(|entry| entry.connection.postpone_opening_clock(blocked));
         match opened {
-            Ok(mut connection) => {
-                if batch.is_probe {
-                    connection.probe();
-                }
-                let (answer_mark, permit) = (batch.answer_mark(), permit.map(Box::new));
-                self.start(InFlight { is_new: true, answer_mark, ..InFlight::new(index, connection, lease, permit) });
+            Ok(connection) => {
+                self.start(InFlight { is_new: true, ..InFlight::new(index, connection, lease, permit.map(Box::new)) });
             }
             Err(failure) => {
                 dial::forget_addresses(&batch.server.host);

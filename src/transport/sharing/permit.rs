@@ -33,7 +33,6 @@ pub struct Permit {
     worker: WorkerId,
     identity: Identity,
     idle_timeout: Duration,
-    pub taken_at: Instant,
 }
 
 impl Turn {
@@ -51,14 +50,7 @@ impl Turn {
             budget.recover_now_and_then(now);
             budget.take(worker, self.place, now)
         })?;
-        Some(Permit {
-            lot: self.lot.clone(),
-            number,
-            worker,
-            identity,
-            idle_timeout: pool::idle_timeout(),
-            taken_at: now,
-        })
+        Some(Permit { lot: self.lot.clone(), number, worker, identity, idle_timeout: pool::idle_timeout() })
     }
 
     /// True if it was not in line before. Try `take_permit` again then, since a permit that came free just before
