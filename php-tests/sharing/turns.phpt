@@ -59,6 +59,34 @@ scenarios([
         takes(0, 0.5, fn () => allSucceed($last));
         same([['c'], 1], [$server->call('LRANGE', 'order', 0, -1), sharedAt($proxy->addresses[0])['open']]);
     },
+    'waiters that are stopped lose their turn, and go on later' => function () {
+        [$server, $proxy, $holder] = occupied();
+        $stopped = array_map(fn ($name) => waiter($proxy, $name), ['a', 'b']);
+        array_map(fn ($pid) => posix_kill($pid, SIGSTOP), $stopped);
+        $proxy->set();
+        allSucceed($holder);
+        try {
+            same(2, takes(0, 0.2, fn () => (new RedisShard($proxy->addresses))->rPush('order', 'running')));
+        } finally {
+            array_map(fn ($pid) => posix_kill($pid, SIGCONT), $stopped);
+        }
+        allSucceed(...$stopped);
+        same([4, 1], [$server->call('LLEN', 'order'), connectsTo($server)]);
+    },
+    'a holder that is stopped leaves the budget, and one that only waits does not' => function () {
+        [$server, $proxy, $holder] = occupied();
+        $redis = new RedisShard($proxy->addresses, ['read_timeout' => 2]);
+        throws(PoolExhaustedException::class, 'in use', fn () => $redis->ping());
+        posix_kill($holder, SIGSTOP);
+        try {
+            same(1, $redis->rPush('order', 'running'));
+        } finally {
+            posix_kill($holder, SIGCONT);
+        }
+        $proxy->set();
+        allSucceed($holder);
+        until('one socket is left', fn () => $server->clients() === 1);
+    },
     'under overload a call is refused, not sent too late to be answered' => function () {
         $proxy = new Proxy($server = new Server());
         $proxy->set(delay: 0.1);

@@ -3,6 +3,9 @@
 //! A permit is one word that names its holder. It changes only from free to a worker, and back when that worker gives
 //! it up or is found dead. So a death at any instruction loses none. The line only makes it fair: a worker takes a
 //! permit if more are free than workers are ahead of it. A wake-up that a death has lost is made good by `recover`.
+//!
+//! A worker can also be stopped, by a signal or a debugger. So waiters and holders keep showing that they run. A waiter
+//! that does not is passed over, and a holder that does not loses its permit.
 
 #[cfg(test)]
 mod tests;
@@ -22,11 +25,18 @@ use crate::system::Instant;
 pub const MOST_PERMITS: usize = 256;
 const LONGEST_LINE: usize = 4096;
 const RECOVER_EVERY: Duration = Duration::from_millis(50);
+/// A waiter calls `take`, and a holder calls `renew`, at least this often.
+pub const RENEWAL: Duration = Duration::from_millis(100);
+const WAITER_STOPPED_AFTER: Duration = Duration::from_millis(200);
+/// A holder that is only slow would take the sockets over the budget, so it gets longer than a waiter.
+const HOLDER_STOPPED_AFTER: Duration = Duration::from_secs(1);
 const FREE: u32 = 0;
 
 #[derive(Zeroable)]
 pub struct BudgetState {
     holders: [AtomicU32; MOST_PERMITS],
+    /// For each permit: when it was taken or renewed.
+    renewed_at: [AtomicU64; MOST_PERMITS],
     /// For each permit: until when a socket is worth keeping for it.
     needed_until: [AtomicU64; MOST_PERMITS],
     /// How many permits were ever taken.
@@ -39,6 +49,8 @@ pub struct BudgetState {
     recovery: Throttle,
     /// Packed `Waiter`s in no order, and 0 for an empty place.
     line: [AtomicU64; LONGEST_LINE],
+    /// For each place in the line: when its waiter last tried to take a permit.
+    tried_at: [AtomicU64; LONGEST_LINE],
 }
 
 #[derive(Clone, Copy)]
@@ -81,23 +93,47 @@ impl Budget<'_> {
         places.map(|place| Waiter(place.load(SeqCst))).enumerate().filter(|(_, waiter)| waiter.0 != 0)
     }
 
+    fn is_running(&self, place: usize, now: Instant) -> bool {
+        now < Instant::from_bits(self.state.tried_at[place].load(SeqCst)) + WAITER_STOPPED_AFTER
+    }
+
+    fn running_waiters(&self, now: Instant) -> impl Iterator<Item = (usize, Waiter)> {
+        self.waiters(now).filter(move |&(place, _)| self.is_running(place, now))
+    }
+
     /// Gives the number of a permit, if it is this worker's turn. `place` is its place in the line, if it has one.
     pub fn take(&self, worker: WorkerId, place: Option<usize>, now: Instant) -> Option<usize> {
         let last_ticket = self.state.last_ticket.load(SeqCst);
+        if let Some(place) = place {
+            self.state.tried_at[place].store(now.to_bits(), SeqCst);
+        }
         let own = place.map(|place| Waiter(self.state.line[place].fetch_and(!WOKEN, SeqCst)).seniority(last_ticket));
-        let ahead = self.waiters(now).filter(|(_, waiter)| Some(waiter.seniority(last_ticket)) > own).count();
+        let ahead = self.running_waiters(now).filter(|(_, waiter)| Some(waiter.seniority(last_ticket)) > own).count();
         if ahead > 0 && ahead + self.held() >= self.size {
             return None;
         }
         // The lowest first, so that the high ones show how many sockets the load needs.
-        let claim = |holder: &AtomicU32| holder.fetch_update(SeqCst, SeqCst, |held| (held == FREE).then_some(worker));
-        let permit = self.holders().iter().position(|holder| claim(holder).is_ok())?;
+        let claim = |&permit: &usize| {
+            // Renewed first, or `recover` could take it for the permit of a stopped worker.
+            self.renew(permit, now);
+            self.state.holders[permit].compare_exchange(FREE, worker, SeqCst, SeqCst).is_ok()
+        };
+        let permit = (0..self.size).filter(|&permit| self.is_held_by(permit, FREE)).find(claim)?;
         self.state.grants.fetch_add(1, SeqCst);
         Some(permit)
     }
 
-    pub fn give_back(&self, permit: usize, now: Instant) {
-        self.state.holders[permit].store(FREE, SeqCst);
+    pub fn renew(&self, permit: usize, now: Instant) {
+        self.state.renewed_at[permit].fetch_max(now.to_bits(), SeqCst);
+    }
+
+    /// False if the worker was stopped for so long that it has lost the permit.
+    pub fn is_held_by(&self, permit: usize, worker: WorkerId) -> bool {
+        self.state.holders[permit].load(SeqCst) == worker
+    }
+
+    pub fn give_back(&self, permit: usize, worker: WorkerId, now: Instant) {
+        let _ = self.state.holders[permit].compare_exchange(worker, FREE, SeqCst, SeqCst);
         self.wake_those_due(now);
     }
 
@@ -120,7 +156,7 @@ impl Budget<'_> {
     /// The first in line, one for each free permit.
     fn due(&self, now: Instant) -> SmallVec<[(usize, Waiter); 32]> {
         let last_ticket = self.state.last_ticket.load(SeqCst);
-        let mut waiters: SmallVec<[_; 32]> = self.waiters(now).collect();
+        let mut waiters: SmallVec<[_; 32]> = self.running_waiters(now).collect();
         let free = if waiters.is_empty() { 0 } else { self.size - self.held() };
         if free < waiters.len() {
             waiters.select_nth_unstable_by_key(free, |(_, waiter)| Reverse(waiter.seniority(last_ticket)));
@@ -144,11 +180,12 @@ impl Budget<'_> {
         }
     }
 
-    /// Takes back the permits of dead workers, and their places at the head of the line.
+    /// Takes back the permits of dead and stopped workers, and the places of dead workers.
     pub fn recover(&self, now: Instant) {
-        for holder in self.holders() {
+        for (holder, renewed_at) in self.holders().iter().zip(&self.state.renewed_at) {
             let worker = holder.load(SeqCst);
-            if worker != FREE && !self.peers.is_alive(worker) {
+            let is_stopped = now > Instant::from_bits(renewed_at.load(SeqCst)) + HOLDER_STOPPED_AFTER;
+            if worker != FREE && (is_stopped || !self.peers.is_alive(worker)) {
                 let _ = holder.compare_exchange(worker, FREE, SeqCst, SeqCst);
             }
         }
@@ -156,6 +193,9 @@ impl Budget<'_> {
             !self.peers.is_alive(waiter.worker())
                 && self.state.line[*place].compare_exchange(waiter.0, 0, SeqCst, SeqCst).is_ok()
         };
+        for stopped in self.waiters(now).filter(|&(place, _)| !self.is_running(place, now)) {
+            remove_if_dead(&stopped);
+        }
         while self.due(now).iter().filter(|due| remove_if_dead(due)).count() > 0 {}
         self.wake_those_due(now);
     }

@@ -36,7 +36,7 @@ fn permits_go_in_the_order_of_arrival_also_when_the_tickets_wrap() {
         budget.leave_line(gap, at(0));
         places.push(budget.join_line(4, at(9)));
         for (worker, &place) in (2..).zip(&places) {
-            budget.give_back(permit, at(0));
+            budget.give_back(permit, worker - 1, at(0));
             assert_eq!(peers.woken.take(), [worker]);
             assert_eq!(budget.take(1, None, at(0)), None);
             assert!(worker == 4 || budget.take(4, places[2], at(0)).is_none());
@@ -53,6 +53,22 @@ fn a_permit_that_is_taken_while_the_sockets_are_counted_leaves_no_room() {
     budget.take(1, None, at(0));
     assert_eq!([2, 3].map(|parked| budget.has_room(|| parked)), [true, false]);
     assert!(!budget.has_room(|| budget.take(2, None, at(0)).map_or(9, |_| 2)));
+}
+
+#[test]
+fn a_stopped_waiter_is_passed_over_and_a_stopped_holder_loses_its_permit() {
+    let (state, peers) = (BudgetState::zeroed(), FakePeers::default());
+    let budget = Budget { state: &state, size: 1, peers: &peers };
+    let stopped_place = budget.join_line(1, at(99));
+    assert_eq!(budget.take(2, None, at(0)), None);
+    let permit = budget.take(2, None, at(1)).unwrap();
+    budget.renew(permit, at(5));
+    budget.recover(at(6));
+    assert!(budget.is_held_by(permit, 2));
+    budget.recover(at(7));
+    assert_eq!(budget.take(1, stopped_place, at(7)), Some(permit));
+    budget.give_back(permit, 2, at(8));
+    assert!(budget.is_held_by(permit, 1));
 }
 
 #[test]
@@ -82,7 +98,7 @@ fn deaths_lose_no_permit_and_leave_no_waiter_behind() {
                 }),
                 Doing::Holding(permit) => {
                     assert_eq!(state.holders[permit].load(SeqCst), *id, "seed {seed}");
-                    budget.give_back(permit, at(0));
+                    budget.give_back(permit, *id, at(0));
                     Doing::Nothing
                 }
             };

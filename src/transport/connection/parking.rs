@@ -43,7 +43,7 @@ impl Connection {
         if !self.can_be_parked() {
             return Some(self);
         }
-        let permit = match permit {
+        let permit = match permit.filter(Permit::is_held) {
             Some(permit) => permit,
             None => match Turn::new(&self.server, self.record, now) {
                 // Its path may lead to another server by now.

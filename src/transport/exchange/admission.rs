@@ -8,7 +8,7 @@ use super::borrowing::InLine;
 use super::{Exchange, timed_out_unsent};
 use crate::config::Role;
 use crate::resp::encode;
-use crate::shared::{self, Admission, Caller, Event, Probe, Silence, Symptom};
+use crate::shared::{self, Admission, Caller, Event, Probe, Silence, Symptom, budget};
 use crate::system::Instant;
 use crate::transport::circuit;
 use crate::transport::failure::{Cause, Failure, RanOut};
@@ -17,8 +17,6 @@ use crate::transport::sharing::Turn;
 
 /// How often a batch that waits for another worker's probe looks at the breaker.
 const LOOK_AGAIN: Duration = Duration::from_millis(1);
-/// No bell rings when the holder of a permit dies.
-const LOOK_FOR_THE_DEAD: Duration = Duration::from_millis(100);
 /// A healthy server answers a probe in this time, or in this many of its usual round trips.
 const BRIEF_PROBE: Duration = Duration::from_millis(50);
 const ROUND_TRIPS_OF_PROBE: u32 = 8;
@@ -138,7 +136,7 @@ impl Exchange<'_> {
     fn next_look(&self, gate: &Gate) -> Instant {
         match &gate.state {
             GateState::InLine(line) if self.in_flight.is_empty() => {
-                line.gives_up_at.unwrap_or(self.now).min(self.now + LOOK_FOR_THE_DEAD)
+                line.gives_up_at.unwrap_or(self.now).min(self.now + budget::RENEWAL)
             }
             // A worker that polls sockets does not hear its bell.
             GateState::InLine(_) | GateState::Waiting { .. } => self.now + LOOK_AGAIN,

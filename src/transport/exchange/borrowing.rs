@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::admission::{Gate, GateState};
 use super::{Exchange, InFlight, timed_out_unsent};
-use crate::shared::Event;
+use crate::shared::{Event, budget};
 use crate::system::{Instant, watchdog};
 use crate::transport::connection::Connection;
 use crate::transport::failure::{Cause, Failure};
@@ -102,6 +102,16 @@ impl Exchange<'_> {
             // At the process's cap a turn is of no use, and would keep a permit from other workers.
             self.waiting.push(index);
         }
+    }
+
+    /// Gives the time when the permits must be renewed again.
+    pub(super) fn renew_permits(&self) -> Instant {
+        let mut next = self.options.deadline;
+        for permit in self.in_flight.iter().filter_map(|entry| entry.permit.as_deref()) {
+            permit.renew(self.now);
+            next = self.now + budget::RENEWAL;
+        }
+        next
     }
 
     /// Parks the connection, or closes it if the budget is full. Gives it back if it must stay in this process.

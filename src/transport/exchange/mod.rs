@@ -138,6 +138,9 @@ impl Exchange<'_> {
     }
 
     fn wait(&mut self, mut until: Instant) {
+        if sharing::is_on() {
+            until = until.min(self.renew_permits());
+        }
         if let [only] = &self.in_flight[..]
             && only.loaded_at.is_some()
             && !only.connection.has_unsent()

@@ -97,6 +97,17 @@ impl Permit {
         }
     }
 
+    /// Shows that the holder is not stopped.
+    pub fn renew(&self, now: Instant) {
+        if self.is_held() {
+            self.lot.budget().renew(self.number, now);
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.lot.budget().is_held_by(self.number, self.worker)
+    }
+
     /// Before a connect. The sockets of other logins count against the same budget, so one of them may have to go.
     pub fn make_room(&self) {
         if !self.has_room() {
@@ -132,6 +143,6 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.lot.budget().give_back(self.number, Instant::now());
+        self.lot.budget().give_back(self.number, self.worker, Instant::now());
     }
 }
