@@ -46,6 +46,27 @@ scenarios([
         contains('Too many open files', $output);
         contains('1[3,0]', $output);
     },
+    'a pool with a low rlimit_files is served' => function () use ($list) {
+        $settings = ['redis_shard.shared_connections' => 2, 'redis_shard.cache_size' => '1M'];
+        $fpm = new Support\Fpm(1, $settings, pool: "pm = static\nrlimit_files = 128");
+        $code = '(new RedisShard($list))->ping(); echo RedisShard::stats()["shared"]["open"];';
+        $request = $fpm->send($fpm->page($code, ['list' => $list]));
+        stream_set_timeout($request, 10);
+        same('3', $fpm->receive($request));
+    },
+    'stream_select() works beside many lots, under any limit on open files' => function () use ($list) {
+        $code = '(new RedisShard(' . var_export($list, true) . '))->ping();
+            $pair = stream_socket_pair(STREAM_PF_UNIX, STREAM_SOCK_STREAM, 0);
+            $none = null;
+            echo stream_select($none, $pair, $none, 0), " ", RedisShard::stats()["shared"]["open"],
+                " ", posix_getrlimit()["soft openfiles"];';
+        $settings = ['-dredis_shard.shared_connections=2', '-dredis_shard.shared_servers=512'];
+        foreach (['1024:4096' => '', '4096:4096' => '', '1024:1024' => 'room for 120 of the 512'] as $limit => $log) {
+            $output = (new Process(['prlimit', "--nofile=$limit", PHP_BINARY, ...$settings, '-r', $code]))->finish();
+            contains('2 3 ' . (int) $limit, $output);
+            $log ? contains($log, $output) : same(1, substr_count("$output\n", "\n"));
+        }
+    },
     'a cap below the number of servers' => function () use ($run) {
         same('1[3,0]', $run('echo (new RedisShard($list))->ping(), shared();', ['redis_shard.max_connections' => 1]));
     },

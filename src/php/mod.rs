@@ -60,9 +60,14 @@ fn start(_kind: i32, module_number: i32) -> i32 {
 fn start_sharing() -> Result<()> {
     let size = settings::shared_connections(&settings::value(settings::SHARED_CONNECTIONS))?;
     let servers = settings::shared_servers(&settings::value(settings::SHARED_SERVERS))?;
-    if let Some(Err(cause)) = (size > 0).then(|| sharing::start(size, servers)) {
-        engine::log_error(&format!("PHP Warning:  redis_shard: sockets are not shared between workers: {cause}"));
-    }
+    let problem = match (size > 0).then(|| sharing::start(size, servers)) {
+        Some(Err(cause)) => format!("sockets are not shared between workers: {cause}"),
+        Some(Ok(fewer)) if fewer < servers => {
+            format!("the hard limit on open files has room for {fewer} of the {servers} redis_shard.shared_servers")
+        }
+        _ => return Ok(()),
+    };
+    engine::log_error(&format!("PHP Warning:  redis_shard: {problem}"));
     Ok(())
 }
 

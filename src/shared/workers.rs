@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 use rustix::thread::futex;
 
+use crate::system::descriptors::HighNumbers;
 use crate::system::mapping::Mapping;
 use crate::system::roll::Roll;
 use crate::system::{Mutex, fork};
@@ -39,8 +40,8 @@ pub trait Peers {
 }
 
 impl Workers {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self { board: Mapping::new(1)?, roll: Roll::new()?, own_id: Mutex::new(None) })
+    pub fn new(numbers: &HighNumbers) -> io::Result<Self> {
+        Ok(Self { board: Mapping::new(1)?, roll: Roll::new(numbers)?, own_id: Mutex::new(None) })
     }
 
     /// The threads of a process have the same one. It could not tell whether a second one of its own is alive.

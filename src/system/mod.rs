@@ -4,6 +4,7 @@
 pub mod background;
 #[allow(unsafe_code)]
 mod clock;
+pub mod descriptors;
 #[allow(unsafe_code)]
 pub mod fork;
 #[allow(unsafe_code)]

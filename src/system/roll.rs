@@ -6,11 +6,13 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::descriptors::HighNumbers;
+
 pub struct Roll(OwnedFd);
 
 impl Roll {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self(memfd_create("redis_shard", MemfdFlags::CLOEXEC)?))
+    pub fn new(numbers: &HighNumbers) -> io::Result<Self> {
+        Ok(Self(numbers.renumber(memfd_create("redis_shard", MemfdFlags::CLOEXEC)?)?))
     }
 
     /// A child does not inherit this.

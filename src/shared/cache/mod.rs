@@ -29,6 +29,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::current_user;
 use crate::config::Server;
+use crate::system::descriptors::HighNumbers;
 use crate::system::mapping::Mapping;
 use crate::system::{Instant, Mutex};
 
@@ -125,7 +126,8 @@ impl Cache {
         let ((index, ring), cursor, hasher) =
             (memory.all().split_at(slots), &header.all()[0].cursor, RandomState::new());
         let largest_entry = (size / 16).min(u32::MAX as usize);
-        let bell = |_| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let numbers = HighNumbers::open();
+        let bell = |_| numbers.renumber(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         Ok(Self {
             size,
             header,

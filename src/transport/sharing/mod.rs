@@ -25,11 +25,14 @@ use crate::config::Server;
 use crate::runtime;
 use crate::shared::workers::Workers;
 use crate::shared::{self, Event, Record, Throttle};
+use crate::system::descriptors::HighNumbers;
 use crate::system::mapping::Mapping;
 use crate::system::socket_queue::SocketQueue;
 use crate::system::{Instant, Mutex};
 
 const SHRINK_EVERY: Duration = Duration::from_secs(1);
+/// Room for the workers' liveness file, and for the cache's descriptors.
+const OTHER_DESCRIPTORS: usize = 16;
 
 static SHARING: Mutex<Option<Arc<Sharing>>> = Mutex::new(None);
 static IS_ON: AtomicBool = AtomicBool::new(false);
@@ -47,12 +50,17 @@ struct Sharing {
     shrinking: Mapping<Throttle>,
 }
 
-pub fn start(size: usize, lots: usize) -> io::Result<()> {
-    let queues = (0..lots).map(|_| SocketQueue::new(size)).collect::<Result<_, _>>()?;
-    let (workers, states, shrinking) = (Workers::new()?, Mapping::new(lots)?, Mapping::new(1)?);
+/// Makes as many of the lots as the limit on open files has room for. Gives their number.
+pub fn start(size: usize, wanted_lots: usize) -> io::Result<usize> {
+    let numbers = HighNumbers::open();
+    let lots = wanted_lots.min(numbers.count().saturating_sub(OTHER_DESCRIPTORS) / 2).max(1);
+    let queues = (0..lots).map(|_| SocketQueue::new(size, &numbers)).collect::<Result<_, _>>()?;
+    let workers = Workers::new(&numbers)?;
+    let states = Mapping::new(lots)?;
+    let shrinking = Mapping::new(1)?;
     *SHARING.lock() = Some(Arc::new(Sharing { size, workers, states, queues, shrinking }));
     IS_ON.store(true, Relaxed);
-    Ok(())
+    Ok(lots)
 }
 
 /// The parked sockets close when the last process has let go of their lots.
