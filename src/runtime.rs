@@ -1,10 +1,16 @@
-//! What the core asks of the program that it runs in. No hook may run userland code.
+//! What the core asks of the program that it runs in. No hook may run userland code, and no
+//! background thread may call a hook.
 
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::{Once, OnceLock};
 
 use crate::resp::Prices;
+use crate::system::{Mutex, background};
+
+/// Background threads ask only for short replies.
+const BACKGROUND_MEMORY: usize = 16 << 20;
+const MOST_DEFERRED_WARNINGS: usize = 64;
 
 pub struct Hooks {
     pub prices: &'static Prices,
@@ -17,6 +23,8 @@ pub struct Hooks {
 }
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
+/// The warnings of background threads, until a thread that runs PHP logs them.
+static DEFERRED_WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 thread_local! {
     static NEEDS_ATTENTION: Cell<bool> = const { Cell::new(false) };
@@ -26,12 +34,19 @@ pub fn install(hooks: Hooks) {
     HOOKS.get_or_init(|| hooks);
 }
 
+fn hooks() -> Option<&'static Hooks> {
+    HOOKS.get().filter(|_| !background::is_current_thread())
+}
+
 pub fn prices() -> &'static Prices {
     HOOKS.get().map_or(&Prices::FLAT, |hooks| hooks.prices)
 }
 
 /// Bytes that replies may still take as PHP values.
 pub fn memory_room() -> usize {
+    if background::is_current_thread() {
+        return BACKGROUND_MEMORY;
+    }
     HOOKS.get().map_or(usize::MAX, |hooks| (hooks.memory_room)())
 }
 
@@ -45,7 +60,9 @@ pub fn has_room_for_list(count: usize) -> bool {
 #[cold]
 pub fn reclaim_memory(room: &mut usize) -> bool {
     let before = memory_room();
-    HOOKS.get().inspect(|hooks| (hooks.reclaim_memory)());
+    if let Some(hooks) = hooks() {
+        (hooks.reclaim_memory)();
+    }
     let won = memory_room().saturating_sub(before);
     *room = room.saturating_add(won);
     won > 0
@@ -53,12 +70,12 @@ pub fn reclaim_memory(room: &mut usize) -> bool {
 
 /// A php.ini setting, unless it is empty.
 pub fn setting(name: &str) -> Option<String> {
-    HOOKS.get().and_then(|hooks| (hooks.setting)(name))
+    hooks().and_then(|hooks| (hooks.setting)(name))
 }
 
 /// The script's. In a thread-safe PHP that is not the process's.
 pub fn working_directory() -> Option<PathBuf> {
-    HOOKS.get().and_then(|hooks| (hooks.working_directory)())
+    hooks().and_then(|hooks| (hooks.working_directory)())
 }
 
 /// Logs input that works but is probably a mistake. Each kind has its own `once`, so a busy site logs it one time.
@@ -67,11 +84,24 @@ pub fn warn_once(once: &Once, message: impl FnOnce() -> String) {
 }
 
 pub fn warn(message: &str) {
-    HOOKS.get().inspect(|hooks| (hooks.warn)(message));
+    if let Some(hooks) = hooks() {
+        return (hooks.warn)(message);
+    }
+    let mut deferred = DEFERRED_WARNINGS.lock();
+    if deferred.len() < MOST_DEFERRED_WARNINGS {
+        deferred.push(message.to_owned());
+    }
+}
+
+pub fn log_deferred_warnings() {
+    let messages = std::mem::take(&mut *DEFERRED_WARNINGS.lock());
+    messages.iter().for_each(|message| warn(message));
 }
 
 pub fn log(line: &str) {
-    HOOKS.get().inspect(|hooks| (hooks.log)(line));
+    if let Some(hooks) = hooks() {
+        (hooks.log)(line);
+    }
 }
 
 /// Says that there is something to tell userland code when the running method ends.

@@ -88,6 +88,25 @@ scenarios([
         same(false, caching($proxy->addresses, ['read_timeout' => 4, 'connect_timeout' => 20])->get('c:key'));
         same(true, $proxy->hasTriggered());
     },
+    'a stall while there is no link fails no call' => function () {
+        $server = new Server();
+        $fpm = new Support\Fpm(2, ['redis_shard.cache_size' => '1M', 'redis_shard.cache_prefixes' => 'c:']);
+        $call = fn (string $code) => $fpm->page("echo (new RedisShard(['$server->address']))->$code;");
+        $server->call('SET', 'c:key', 'value');
+        $server->freeze();
+        $read = $fpm->send($call('get("c:key")'));
+        usleep(1_200_000);
+        $write = $fpm->send($call('incr("n")'));
+        usleep(300_000);
+        $server->thaw();
+        same(['value', '1'], [$fpm->receive($read), $fpm->receive($write)]);
+    },
+    'a link that is being opened takes no place under the cap' => function () {
+        ($proxy = new Support\Proxy($server = new Server()))->set(at: 1, action: 'hold');
+        ini_set('redis_shard.max_connections', '1');
+        same(false, takes(0, 0.2, fn () => caching($proxy->addresses, ['connect_timeout' => 20])->get('c:key')));
+        ini_restore('redis_shard.max_connections');
+    },
     'one process keeps only so many links' => function () {
         $server = new Server();
         foreach (range(1, 80) as $tenant) {

@@ -65,12 +65,12 @@ scenarios([
         same([true, 0], [$redis->ping(), $stats($proxy->addresses[0])['rejected']]);
     },
     'one dead connection to a server that answers others fails nobody else' => function () use ($stats) {
-        $proxy = new Proxy(new Server());
+        $proxy = new Proxy($server = new Server());
         $options = ['read_timeout' => slowdown()];
         $stuck = new RedisShard($proxy->addresses, $options);
         $proxy->set(at: 1, action: 'hold');
         $other = forked(function () use ($proxy, $options) {
-            $proxy->awaitTrigger();
+            until('the command is held', $proxy->hasTriggered(...));
             $redis = new RedisShard($proxy->addresses, $options);
             while (!$redis->get('stop')) {
                 usleep(1000);
@@ -82,7 +82,7 @@ scenarios([
         same(0, $stats($proxy->addresses[0])['rejected']);
     },
     'a server that is slower than connect_timeout passes its probe' => function () {
-        $proxy = new Proxy(new Server());
+        $proxy = new Proxy($server = new Server());
         $redis = new RedisShard($proxy->addresses, ['read_timeout' => slowdown(), 'connect_timeout' => 0.1]);
         $proxy->set(swallow: true);
         throws(ConnectionException::class, 'timed out', fn () => $redis->get('key'));

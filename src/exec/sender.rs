@@ -14,7 +14,7 @@ use crate::command::{Access, Batch, Request};
 use crate::config::Server;
 use crate::resp::Reply;
 use crate::routing::{Lookup, Place, Router};
-use crate::system::{Instant, backoff, watchdog};
+use crate::system::{Instant, background, backoff, watchdog};
 use crate::transport::{Claim, Exemption, Limit};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -160,7 +160,7 @@ impl<'a> Sender<'a> {
             if now + pause + SHORTEST_ROUND > last_try {
                 return rounds.give_up(last_try - since);
             }
-            if watchdog::is_overdue() {
+            if watchdog::is_overdue() || background::must_stop() {
                 return;
             }
             std::thread::sleep(pause);

@@ -95,6 +95,7 @@ extern "C" fn stop(_kind: i32, module_number: i32) -> i32 {
 extern "C" fn after_request() -> i32 {
     engine::enter(job_timer::stop_all);
     engine::enter(engine::end_sessions);
+    engine::enter(runtime::log_deferred_warnings);
     status(engine::enter(pool::sweep))
 }
 

@@ -1,8 +1,9 @@
-//! Threads that work on descriptors of their own, in a process that may fork at any time.
+//! Threads that run no PHP, and work on descriptors of their own, in a process that may fork at any time.
 //!
 //! A child has none of these threads. So it must not inherit a lock that one of them holds, such as OpenSSL's, nor
 //! keep a socket open that nobody reads.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Once;
@@ -13,8 +14,15 @@ use super::fork::ForkGuard;
 use super::signals::HeldSignals;
 use super::{Mutex, MutexGuard};
 
+/// In one process. Other workers start the rest.
+const MOST_THREADS: usize = 64;
+
 static REGISTRY: Mutex<Registry> = Mutex::new(Registry { descriptors: Vec::new(), threads: Vec::new() });
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+}
 
 unsafe extern "C" {
     fn OPENSSL_thread_stop();
@@ -84,11 +92,12 @@ impl<T> Drop for Unforked<T> {
     }
 }
 
-/// `work` must look at `is_stopping` whenever `wake` has been called.
+/// `work` must look at `must_stop` whenever `wake` has been called, or its thread has been unparked.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static, wake: impl Fn() + Send + 'static) -> io::Result<()> {
     // The new thread inherits this, so the program's signals never go to it.
     let _held = HeldSignals::hold();
     let work_and_tidy = move || {
+        IS_BACKGROUND.set(true);
         work();
         // Left to the thread's end, this would hold one of OpenSSL's locks while a fork is allowed.
         let _delays_forks = ForkGuard::new();
@@ -104,19 +113,33 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static, wake: impl Fn() +
     Ok(())
 }
 
-pub fn running() -> usize {
-    registry().threads.iter().filter(|thread| !thread.handle.is_finished()).count()
+pub fn has_room_for_thread() -> bool {
+    registry().threads.iter().filter(|thread| !thread.handle.is_finished()).count() < MOST_THREADS
 }
 
-pub fn is_stopping() -> bool {
-    IS_STOPPING.load(Ordering::SeqCst)
+#[inline]
+pub fn is_current_thread() -> bool {
+    IS_BACKGROUND.get()
+}
+
+/// For a background thread's call of a library that has locks of its own.
+pub fn delay_forks() -> Option<ForkGuard> {
+    is_current_thread().then(ForkGuard::new)
+}
+
+/// Whether the calling thread is a background thread, and the process is about to end.
+pub fn must_stop() -> bool {
+    IS_STOPPING.load(Ordering::SeqCst) && is_current_thread()
 }
 
 /// Before this library is unloaded.
 pub fn stop_all() {
     IS_STOPPING.store(true, Ordering::SeqCst);
     let threads = std::mem::take(&mut registry().threads);
-    threads.iter().for_each(|thread| (thread.wake)());
+    for thread in &threads {
+        (thread.wake)();
+        thread.handle.thread().unpark();
+    }
     join(threads);
     IS_STOPPING.store(false, Ordering::SeqCst);
 }

@@ -1,5 +1,7 @@
 //! The process's sockets, under one cap. Every connection is either here or leased to a running exchange, so a
 //! fatal error in PHP can strand none. In a thread-safe PHP all threads have this one pool.
+//!
+//! Background threads have a second pool, so that they never take a request's socket or its place under the cap.
 
 #[cfg(test)]
 mod tests;
@@ -31,15 +33,17 @@ pub struct Settings {
     pub idle_timeout: Duration,
     pub persistent: bool,
     pub announce_connects: bool,
+    is_background: bool,
 }
 
-/// The INI entries replace these when a thread starts.
-const UNSET: Settings = Settings {
-    max_connections: 1,
+/// The INI entries replace these in every thread that runs PHP.
+const BACKGROUND: Settings = Settings {
+    max_connections: usize::MAX,
     max_idle: 0,
     idle_timeout: Duration::ZERO,
     persistent: false,
     announce_connects: false,
+    is_background: true,
 };
 
 #[derive(Clone, Copy)]
@@ -101,28 +105,30 @@ pub(super) struct Pool {
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool::empty());
+static BACKGROUND_POOL: Mutex<Pool> = Mutex::new(Pool::empty());
 
 thread_local! {
     /// A request's `ini_set()` must not reach other threads.
-    static SETTINGS: Cell<Settings> = const { Cell::new(UNSET) };
+    static SETTINGS: Cell<Settings> = const { Cell::new(BACKGROUND) };
     static ANNOUNCEMENTS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
 /// A forked child starts with an empty pool, since the sockets are its parent's.
 pub(super) fn pool() -> MutexGuard<'static, Pool> {
-    let mut pool = POOL.lock();
+    let settings = SETTINGS.get();
+    let mut pool = if settings.is_background { &BACKGROUND_POOL } else { &POOL }.lock();
     let generation = fork::generation();
     if mem::replace(&mut pool.fork_generation, generation) != generation {
         pool.entries.clear();
         (pool.counters, pool.leased) = (NO_COUNTS, 0);
     }
-    pool.settings = SETTINGS.get();
+    pool.settings = settings;
     pool
 }
 
 impl Pool {
     const fn empty() -> Self {
-        Self { entries: Vec::new(), leased: 0, settings: UNSET, counters: NO_COUNTS, fork_generation: 0 }
+        Self { entries: Vec::new(), leased: 0, settings: BACKGROUND, counters: NO_COUNTS, fork_generation: 0 }
     }
 
     /// The holder's own connection comes first, then one that holds its WATCH, then an idle one. Among equals it
@@ -260,7 +266,7 @@ pub(super) fn idle_timeout() -> Duration {
 
 /// For the calling thread.
 pub fn configure(change: impl FnOnce(&mut Settings)) {
-    let mut settings = SETTINGS.get();
+    let mut settings = Settings { is_background: false, ..SETTINGS.get() };
     change(&mut settings);
     SETTINGS.set(settings);
     pool().make_room(0);

@@ -60,8 +60,6 @@ pub struct ServerBatch {
     pub transacts: bool,
     /// It needs to know `instance`.
     pub asks_instance: bool,
-    /// It has only a share of a call's time, so its deadline says nothing about the server.
-    pub is_hurried: bool,
     /// It changes a setting of the connection, which must then be closed instead of pooled.
     pub taints_connection: bool,
     /// It is a subscription: it takes whatever arrives, and the deadline is no failure.
@@ -112,7 +110,6 @@ impl ServerBatch {
             is_unrepeatable: false,
             transacts: false,
             asks_instance: false,
-            is_hurried: false,
             taints_connection: false,
             listens: false,
             most_owed: usize::MAX,

@@ -12,6 +12,7 @@ use openssl::x509::{X509Ref, X509VerifyResult};
 
 use super::tls_context;
 use crate::config::{Host, Server, TlsOptions};
+use crate::system::background;
 
 const RECORD_SIZE: usize = 16 << 10;
 /// OpenSSL numbers the alerts that a peer sends from here on.
@@ -58,6 +59,7 @@ pub struct Session {
 
 impl Session {
     pub fn start(server: &Server, options: &Arc<TlsOptions>) -> io::Result<Self> {
+        let _delays_forks = background::delay_forks();
         let names: Vec<String> = match (&options.peer_name, &server.host) {
             (Some(name), _) => vec![name.clone()],
             (None, Host::Tcp(name, _)) => server.announced_name.iter().chain([name]).cloned().collect(),
@@ -93,12 +95,14 @@ impl Session {
 
     /// Takes the first few records' worth of `plain`, and says how much that was.
     pub fn encrypt(&mut self, plain: &[u8]) -> io::Result<usize> {
+        let _delays_forks = background::delay_forks();
         forget_stale_errors();
         self.stream.ssl_write(&plain[..plain.len().min(4 * RECORD_SIZE)]).map_err(|cause| self.explain(&cause))
     }
 
     /// Works through the records that have come.
     pub fn decrypt(&mut self, plain: &mut Vec<u8>) -> io::Result<()> {
+        let _delays_forks = background::delay_forks();
         forget_stale_errors();
         let mut record = [0; RECORD_SIZE];
         loop {

@@ -68,10 +68,11 @@ impl Client {
         let mut sent = SPARE_BATCH.take();
         let reads = Reads::look_up(self, &mut view, batch, options, &mut sent);
         drop(view);
+        let deadline = options.deadline + reads.waited_for_links;
         // If they do not, the servers are asked for all, which gives the usual error.
         let answers = reads.fit_in_memory().then(|| match sent.requests[..] {
             [] => Ok(Answers::default()),
-            _ => self.run_writes(&mut sent, SendOptions { identifies: &reads.filling, ..options }),
+            _ => self.run_writes(&mut sent, SendOptions { identifies: &reads.filling, deadline, ..options }),
         });
         sent.clear();
         SPARE_BATCH.set(sent);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -20,7 +21,7 @@ use crate::routing::Place;
 use crate::routing::placement::Key;
 use crate::runtime;
 use crate::shared::cache::{Complaint, Link};
-use crate::transport::tracking::{Opening, OpeningTime, complain};
+use crate::transport::tracking::{Opening, complain, is_due_to_open};
 
 /// What became of one key's read.
 enum Read {
@@ -45,8 +46,8 @@ pub struct Reads<'a> {
     hits: Buffer,
     /// The memory that is left for hits; `None` once they need more.
     room: Option<usize>,
-    /// For all the links that this call opens.
-    opening_time: Option<OpeningTime>,
+    /// How long the call has waited for links to open. That time is added to its deadline.
+    pub waited_for_links: Duration,
     /// The server of some hit.
     hit_server: Option<Arc<Server>>,
     /// The servers whose replies are to be kept.
@@ -66,7 +67,7 @@ impl<'a> Reads<'a> {
         options: SendOptions<'a>,
         sent: &mut Batch,
     ) -> Self {
-        let (courses, hits, hit_server, filling, opening_time, written, is_all_written) = Default::default();
+        let (courses, hits, hit_server, filling, waited_for_links, written, is_all_written) = Default::default();
         let room = Some(runtime::memory_room());
         let awaited_handover = client.awaits_handover();
         let mut reads = Self {
@@ -76,7 +77,7 @@ impl<'a> Reads<'a> {
             courses,
             hits,
             room,
-            opening_time,
+            waited_for_links,
             hit_server,
             filling,
             written,
@@ -166,12 +167,18 @@ impl<'a> Reads<'a> {
             complain(link, server, Complaint::Refused, "a proxy does not tell of changes");
             return false;
         }
-        let own_timeout = self.client.topology.shards().and_then(|shards| shards.address(place).connect_timeout);
-        let (connect_timeout, demands) =
-            (own_timeout.unwrap_or(options.connect_timeout), self.client.demands(&options));
-        let time = *self.opening_time.get_or_insert_with(|| OpeningTime::within(self.options.deadline));
-        Opening { link, server, prefixes: &view.prefixes, demands, connect_timeout, time }.try_now();
-        link.is_proven(demands)
+        if is_due_to_open(link, server, self.client.demands(&options)) {
+            let own_timeout = self.client.topology.shards().and_then(|shards| shards.address(place).connect_timeout);
+            let opening = Opening {
+                link: link.clone(),
+                server: Arc::clone(server),
+                prefixes: view.prefixes.clone(),
+                heartbeat: options.heartbeat,
+                connect_timeout: own_timeout.unwrap_or(options.connect_timeout),
+            };
+            opening.start(&mut self.waited_for_links);
+        }
+        link.is_proven(self.client.demands(&options))
     }
 
     /// Keeps the replies that came, and gives the answers of the whole batch.

@@ -19,10 +19,12 @@ use super::stream::BRIEF_WAIT;
 use super::{dial, pool, sharing};
 use crate::runtime;
 use crate::shared::Event;
-use crate::system::{Instant, signals};
+use crate::system::{Instant, background, signals};
 
 /// Once the result is decided, a connect that this call began gets this long to take its commands.
 const GRACE: Duration = Duration::from_millis(5);
+/// How often a background thread that waits looks whether the process is ending.
+const STOP_CHECK: Duration = Duration::from_millis(20);
 
 /// Once the replies so far are enough, says how much longer to wait for the others.
 pub type Linger<'a> = &'a dyn Fn(&[ServerBatch]) -> Option<Duration>;
@@ -166,9 +168,15 @@ impl Exchange<'_> {
             let opening = entry.opening_deadline(&self.batches[entry.batch]);
             until = opening.map_or(until, |opening| opening.min(until));
         }
+        if background::is_current_thread() {
+            until = until.min(self.now + STOP_CHECK);
+        }
         let mut sockets: SmallVec<[_; 8]> = self.in_flight.iter().map(|entry| entry.connection.poll_fd()).collect();
         self.was_signalled |= signals::poll(&mut sockets, until - self.now);
         self.now = Instant::now();
+        if background::must_stop() {
+            self.options.deadline = self.now;
+        }
         // Backwards, because one that ends is replaced by the last one.
         for (position, socket) in sockets.iter().enumerate().rev().filter(|(_, socket)| socket.revents != 0) {
             self.step(position, if socket.revents == libc::POLLOUT { Ready::ToWrite } else { Ready::ToRead });
@@ -219,9 +227,7 @@ impl Exchange<'_> {
                 Some(_) => {
                     let ran_out =
                         if is_over { RanOut::Deadline } else { RanOut::ConnectTimeout(entry.opening_limit(batch)) };
-                    if !batch.is_hurried {
-                        self.report_silence(position);
-                    }
+                    self.report_silence(position);
                     self.abort(position, Failure::slow_to_open(ran_out));
                 }
                 None if batch.listens && entry.loaded_at.is_some() => self.check_in(position),

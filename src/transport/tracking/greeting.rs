@@ -9,7 +9,7 @@ use redis::{Parser, PushKind, Value};
 use super::line::Line;
 use crate::resp::ErrorLine;
 use crate::shared::cache::{Complaint, Features};
-use crate::system::Instant;
+use crate::system::{Instant, background};
 
 pub type Question = &'static [&'static [u8]];
 
@@ -124,7 +124,7 @@ impl Read for Hurried<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let left = self.deadline - Instant::now();
-            if left.is_zero() {
+            if left.is_zero() || background::must_stop() {
                 return Err(io::ErrorKind::TimedOut.into());
             }
             if let count @ 1.. = self.line.read(buffer, left)? {

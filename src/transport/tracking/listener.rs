@@ -89,7 +89,7 @@ impl Listener {
         let now = Instant::now();
         let is_silent = self.awaited != Awaited::Nothing && now > self.asked_at + LONGEST_SILENCE;
         if is_silent
-            || background::is_stopping()
+            || background::must_stop()
             || !self.hold.lasts()
             || !self.link.needs_listener_on(self.instance, now)
         {

@@ -1,8 +1,8 @@
 //! The cache's listening links. Each is one connection on which a server announces the keys that change.
 //!
-//! The worker that first needs a link opens it as it would any connection, and leaves it to a thread of its own. So no
-//! password passes between workers, and a thread never connects: when its link is lost it ends, and the next reader
-//! takes its place.
+//! The worker that first needs a link starts a thread, which opens the link and then listens on it. So no password
+//! passes between workers, and no call depends on how long the opening takes. When the link is lost its thread ends,
+//! and the next reader starts another.
 
 mod greeting;
 mod line;
@@ -23,76 +23,75 @@ use crate::runtime;
 use crate::shared::cache::{Complaint, Demands, Link};
 use crate::system::{Instant, background};
 
-/// In one process, since each takes a thread and two descriptors. Other workers open the rest.
-const MOST_LISTENERS: usize = 64;
 const LONGEST_OPENING: Duration = Duration::from_secs(2);
+/// How long one call waits for all the links that it has begun to open. A near server's link opens in this time, so
+/// that the very first read can be kept.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 const PAUSE_WHEN_UNREACHED: Duration = Duration::from_secs(1);
 const PAUSE_WHEN_REFUSED: Duration = Duration::from_secs(5);
 
 /// What it takes to open a link.
-pub struct Opening<'a> {
-    pub link: &'a Link,
-    pub server: &'a Arc<Server>,
-    pub prefixes: &'a [Vec<u8>],
-    pub demands: Demands,
+pub struct Opening {
+    pub link: Link,
+    pub server: Arc<Server>,
+    pub prefixes: Vec<Vec<u8>>,
+    pub heartbeat: Duration,
     pub connect_timeout: Duration,
-    pub time: OpeningTime,
 }
 
-/// What one call may spend on opening links. The links that do not fit are left to later calls.
-#[derive(Clone, Copy)]
-pub struct OpeningTime {
-    last_start: Instant,
-    deadline: Instant,
+/// Whether the caller is to start an `Opening`. Not while another worker is at it, or has just failed.
+pub fn is_due_to_open(link: &Link, server: &Server, demands: Demands) -> bool {
+    background::has_room_for_thread() && link.wins_election(demands) && !circuit::is_tripped(server)
 }
 
-impl OpeningTime {
-    /// Half of the call's time is left to the call.
-    pub fn within(deadline: Instant) -> Self {
-        let now = Instant::now();
-        let time = ((deadline - now) / 2).min(LONGEST_OPENING);
-        Self { last_start: now + time / 4, deadline: now + time }
-    }
-}
-
-impl Opening<'_> {
-    /// Opens the link, unless another worker is at it or has just failed to.
+impl Opening {
+    /// Starts the link's thread, and waits briefly for the link. Adds the wait to `waited`, the call's earlier waits.
     #[cold]
-    pub fn try_now(&self) {
-        let has_room = Instant::now() <= self.time.last_start && background::running() < MOST_LISTENERS;
-        if !has_room || !self.link.wins_election(self.demands) || circuit::is_tripped(self.server) {
-            return;
+    pub fn start(self, waited: &mut Duration) {
+        let started = Instant::now();
+        let link = self.link.clone();
+        let server = Arc::clone(&self.server);
+        let woken = link.clone();
+        let (is_opening, opening_ended) = mpsc::channel::<()>();
+        link.put_off_election(started + LONGEST_OPENING);
+        if let Err(cause) = background::spawn("redis_shard", move || self.run(is_opening), move || woken.ring_bell()) {
+            return complain(&link, &server, Complaint::Unreached, &format!("no thread could be started: {cause}"));
         }
-        let Err(Setback { complaint, why }) = self.open() else { return };
-        let pause = if matches!(complaint, Complaint::Refused) { PAUSE_WHEN_REFUSED } else { PAUSE_WHEN_UNREACHED };
-        self.link.put_off_election(Instant::now() + pause);
-        complain(self.link, self.server, complaint, &why);
+        let _ = opening_ended.recv_timeout(LONGEST_WAIT.saturating_sub(*waited));
+        *waited += started.elapsed();
+        runtime::log_deferred_warnings();
     }
 
-    fn open(&self) -> Result<(), Setback> {
-        let deadline = self.time.deadline;
-        let ((stream, instance), mut parser) = (self.connect(deadline)?, Parser::new());
-        let mut line = Line::new(stream, self.link.bell()).map_err(Setback::unreached)?;
-        let greeting = greeting::greet(&mut line, &mut parser, self.prefixes, deadline)?;
+    /// The link's thread. It drops `is_opening` once the link is open, or has failed to open.
+    fn run(self, is_opening: mpsc::Sender<()>) {
+        let mut parser = Parser::new();
+        match self.open(&mut parser) {
+            Ok(listener) => {
+                drop(is_opening);
+                listener.run(parser);
+            }
+            Err(_) if background::must_stop() => self.link.put_off_election(Instant::now()),
+            Err(Setback { complaint, why }) => {
+                let is_refused = matches!(complaint, Complaint::Refused);
+                let pause = if is_refused { PAUSE_WHEN_REFUSED } else { PAUSE_WHEN_UNREACHED };
+                self.link.put_off_election(Instant::now() + pause);
+                complain(&self.link, &self.server, complaint, &why);
+            }
+        }
+    }
 
-        let (link, woken, heartbeat) = (self.link.clone(), self.link.clone(), self.demands.heartbeat);
-        let (has_taken_over, taken_over) = mpsc::channel::<()>();
-        let listen = move || {
-            let listener = Listener::take_over(link, line, instance, greeting, heartbeat);
-            drop(has_taken_over);
-            listener.run(parser);
-        };
-        background::spawn("redis_shard", listen, move || woken.ring_bell())
-            .map_err(|cause| Setback::unreached(format!("no thread could be started: {cause}")))?;
-        // With this short wait the very first read can be kept.
-        let _ = taken_over.recv_timeout(deadline - Instant::now());
-        Ok(())
+    fn open(&self, parser: &mut Parser) -> Result<Listener, Setback> {
+        let deadline = Instant::now() + LONGEST_OPENING;
+        let (stream, instance) = self.connect(deadline)?;
+        let mut line = Line::new(stream, self.link.bell()).map_err(Setback::unreached)?;
+        let greeting = greeting::greet(&mut line, parser, &self.prefixes, deadline)?;
+        Ok(Listener::take_over(self.link.clone(), line, instance, greeting, self.heartbeat))
     }
 
     fn connect(&self, deadline: Instant) -> Result<(Stream, u64), Setback> {
-        let (owner, mut batch) =
-            (Owner::new(Some(false)), ServerBatch::new(Arc::clone(self.server), self.connect_timeout));
-        (batch.asks_instance, batch.is_hurried) = (true, true);
+        let owner = Owner::new(Some(false));
+        let mut batch = ServerBatch::new(Arc::clone(&self.server), self.connect_timeout);
+        batch.asks_instance = true;
         exchange(std::slice::from_mut(&mut batch), ExchangeOptions::new(&owner, deadline));
         match (&batch.failure, owner.check_out(&batch, Instant::now())) {
             (None, Some((_, connection))) => Ok((connection.into_stream(), batch.instance)),
