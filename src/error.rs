@@ -45,6 +45,8 @@ pub enum ErrorKind {
 pub enum Fault {
     /// With the system's words.
     Unreached(String),
+    /// The circuit breaker or a full server declined the connection. With the reason.
+    Declined(String),
     /// The server's error reply to a login or a SELECT, without the password.
     SetupRefused(String),
     /// The link was lost, or the reply did not come in time.

@@ -2,18 +2,18 @@
 
 #![no_main]
 
-use redis_shard::config::{UnknownParameters, parse_save_path};
+use redis_shard::config::parse_save_path;
 
 const PASSWORD: &str = "Zq8Xw3Kj";
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let _ = parse_save_path(text, UnknownParameters::Ignored);
+    let _ = parse_save_path(text, Some(|_| Ok(None)));
     if text.contains(PASSWORD) {
         return;
     }
     for separator in ["", "&", ",", " "] {
         let path = format!("tcp://host?auth=a{separator}{PASSWORD}&{text}");
-        let message = parse_save_path(&path, UnknownParameters::Refused).err().map(|error| error.to_string());
+        let message = parse_save_path(&path, None).err().map(|error| error.to_string());
         assert!(!message.unwrap_or_default().contains(PASSWORD));
     }
 });

@@ -11,7 +11,7 @@ use crate::value::Value;
 
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
-const MOST_ADDRESSES: usize = 4096;
+pub const MOST_ADDRESSES: usize = 4096;
 
 /// What an address takes from the object's options where it says nothing itself.
 #[derive(Clone, Default)]
@@ -41,7 +41,7 @@ impl Defaults {
 }
 
 /// `getenv()` gives false for a variable that is not set.
-pub(super) fn parse_client_name(value: &Value<'_>) -> Result<Option<Arc<str>>> {
+pub fn parse_client_name(value: &Value<'_>) -> Result<Option<Arc<str>>> {
     const LONGEST: usize = 256;
     match if matches!(value, Value::Bool(false)) { "" } else { value.trimmed()? } {
         "" => Ok(None),

@@ -10,6 +10,8 @@ use crate::value::Value;
 
 const LONGEST_ADDRESS: usize = 4096;
 const LONGEST_SOCKET_PATH: usize = 107;
+/// The name of a network interface, as in `fe80::1%eth0`.
+const LONGEST_ZONE: usize = 15;
 
 /// What the string says. A tuple or a map around it can say more.
 #[derive(Default)]
@@ -127,17 +129,22 @@ impl AddressText {
             return Ok(Host::Unix(host.into()));
         }
         let unbracketed = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
-        if unbracketed.contains(':') && unbracketed.parse::<Ipv6Addr>().is_ok() {
+        let (ip, zone) = unbracketed.split_once('%').unwrap_or((unbracketed, ""));
+        if ip.parse::<Ipv6Addr>().is_ok() && zone.len() <= LONGEST_ZONE && zone.bytes().all(is_name_byte) {
             return Ok(Host::Tcp(unbracketed.to_owned(), port));
         }
         if host.is_empty() {
             return Err(Error::value("the host is empty"));
         }
-        if host.len() > 253 || !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
+        if host.len() > 253 || !host.bytes().all(is_name_byte) {
             return Err(Error::value("the host is not a name or an IP address"));
         }
         Ok(Host::Tcp(host.clone(), port))
     }
+}
+
+fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b".-_".contains(&byte)
 }
 
 pub fn parse_db(value: &Value<'_>) -> Result<u32> {

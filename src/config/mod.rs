@@ -11,11 +11,12 @@ mod options;
 mod queue;
 mod save_path;
 mod server;
+mod sockets;
 #[cfg(test)]
 mod tests;
 mod tls;
 
-pub use address::{Address, Defaults, Sentinel, Source, parse_addresses};
+pub use address::{Address, Defaults, MOST_ADDRESSES, Sentinel, Source, parse_addresses, parse_client_name};
 pub use cache::{CacheOptions, parse_prefixes};
 pub use companions::Companions;
 pub use format::{Format, Packing, Serializer};
@@ -23,6 +24,7 @@ pub use lock::{LockOptions, LockServer};
 pub use option_map::OptionMap;
 pub use options::{Distribution, ErrorMode, Layout, OnFailure, Options, ReadFrom, RenameMode};
 pub use queue::{QueueOptions, WorkLimits};
-pub use save_path::{SessionHost, SessionServers, UnknownParameters, may_hold_password, parse_save_path};
+pub use save_path::{EntryReader, SavePathEntry, SessionHost, SessionServers, may_hold_password, parse_save_path};
 pub use server::{Credentials, Host, Role, Server};
-pub use tls::{TlsOptions, TlsVersions};
+pub use sockets::{Backoff, Reconnect, SocketRules};
+pub use tls::{ALL_TLS_VERSIONS, TLS_1_0, TlsOptions, TlsVersions, parse_fingerprints};

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Address, CacheOptions, Companions, Defaults, Format, OptionMap, parse_addresses};
+use super::{Address, CacheOptions, Companions, Defaults, Format, OptionMap, Reconnect, SocketRules, parse_addresses};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -86,6 +86,9 @@ pub struct Options {
     /// How long a command is sent again while it waits for a failover, if that is less than `read_timeout`.
     pub longest_failover: Option<Duration>,
     pub persistent: Option<bool>,
+    pub socket_rules: SocketRules,
+    /// Only for servers that have no failover.
+    pub reconnect: Option<Reconnect>,
     pub defaults: Defaults,
     pub layout: Layout,
     pub companions: Companions,
@@ -143,6 +146,8 @@ impl Options {
             longest_wait: None,
             longest_failover: None,
             persistent: given.get("persistent", parse_persistent)?.flatten(),
+            socket_rules: SocketRules::default(),
+            reconnect: None,
             defaults,
             layout: Layout::read(given, "distribution", "hash_tags")?,
             companions: given.get("companions", Companions::parse)?.unwrap_or_default(),

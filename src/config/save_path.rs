@@ -15,16 +15,31 @@ const CLUSTER_PREFIX: &[u8] = b"PHPREDIS_CLUSTER_SESSION:";
 const LONGEST_SAVE_PATH: usize = 1 << 16;
 const ENCODING_HINT: &str = "in a password, write a comma, a space and & as %2C, %20 and %26";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum UnknownParameters {
-    Refused,
-    /// As phpredis does.
-    Ignored,
+/// The text of one entry.
+#[derive(Clone, Copy)]
+pub enum SavePathEntry<'a> {
+    Address(&'a str),
+    /// A query string with seeds.
+    Cluster(&'a str),
 }
+
+/// Reads entries in another handler's way. It gives `None` for an entry that it leaves to this module.
+pub type EntryReader = fn(SavePathEntry<'_>) -> Result<Option<SessionHost>>;
 
 pub enum SessionServers {
     One(Address),
+    /// One server, whose URL has a login that phpredis would not send. It is sent if the server demands a login.
+    LoginIfNeeded {
+        without: Address,
+        with: Address,
+    },
     Cluster(Vec<Address>),
+}
+
+impl SessionServers {
+    pub fn default_prefix(&self) -> &'static [u8] {
+        if matches!(self, Self::Cluster(_)) { CLUSTER_PREFIX } else { PREFIX }
+    }
 }
 
 /// One entry.
@@ -40,14 +55,15 @@ pub fn may_hold_password(save_path: &str) -> bool {
     ["auth", "pass", "pwd", "@"].iter().any(|sign| save_path.contains(sign))
 }
 
-pub fn parse_save_path(save_path: &str, unknown: UnknownParameters) -> Result<Vec<SessionHost>> {
+/// With a `first_reader`, unknown parameters are passed over in every entry.
+pub fn parse_save_path(save_path: &str, first_reader: Option<EntryReader>) -> Result<Vec<SessionHost>> {
     if save_path.len() > LONGEST_SAVE_PATH {
         return Err(Error::value(format!("session.save_path is longer than {LONGEST_SAVE_PATH} bytes")));
     }
     let is_cluster = is_only_parameters(save_path) && (save_path.contains("seed[") || save_path.contains("seed%5B"));
     let is_separator = |letter: char| !is_cluster && (letter == ',' || letter.is_ascii_whitespace());
     let entries = save_path.trim_ascii().split(is_separator).filter(|entry| !entry.is_empty());
-    let reader = Reader { unknown, has_password: may_hold_password(save_path) };
+    let reader = Reader { first_reader, is_cluster, has_password: may_hold_password(save_path) };
     let hosts = (1..).zip(entries).map(|(number, entry)| reader.entry(number, entry)).collect::<Result<Vec<_>>>()?;
     if hosts.is_empty() {
         return Err(Error::value("session.save_path is empty: give a server, as in tcp://127.0.0.1:6379"));
@@ -62,15 +78,27 @@ fn is_only_parameters(text: &str) -> bool {
 
 /// Unlike the rest of a password that had a separator in it.
 fn is_plainly_address(location: &str) -> bool {
-    const STARTS: [&str; 9] =
-        ["/", "unix:", "tcp://", "tls://", "ssl://", "redis://", "rediss://", "valkey://", "valkeys://"];
+    const STARTS: [&str; 11] = [
+        "/",
+        "unix:",
+        "file:/",
+        "tlsv1.",
+        "tcp://",
+        "tls://",
+        "ssl://",
+        "redis://",
+        "rediss://",
+        "valkey://",
+        "valkeys://",
+    ];
     let is_host_and_port = |(host, port): (&str, &str)| port.parse().is_ok_and(|port| Host::new(host, port).is_ok());
     STARTS.iter().any(|start| location.to_ascii_lowercase().starts_with(start))
         || location.rsplit_once(':').is_some_and(is_host_and_port)
 }
 
 struct Reader {
-    unknown: UnknownParameters,
+    first_reader: Option<EntryReader>,
+    is_cluster: bool,
     /// A separator in it may have made an entry or a parameter of its rest, so neither may be quoted.
     has_password: bool,
 }
@@ -83,7 +111,9 @@ impl Reader {
         if self.has_password && number > 1 && !location.is_empty() && !is_plainly_address(location) {
             return Err(Error::value(format!("{subject}: write it as tcp://host:port; {ENCODING_HINT}")));
         }
-        self.host(location, &parameters(query)).map_err(|error| match location {
+        let text = if self.is_cluster { SavePathEntry::Cluster(entry) } else { SavePathEntry::Address(entry) };
+        let host = self.first_reader.and_then(|read| read(text).transpose());
+        host.unwrap_or_else(|| self.host(location, &parameters(query))).map_err(|error| match location {
             "" => error.about(subject),
             _ => error.about(format_args!("{subject} ({})", quoted(redacted(location).as_bytes()))),
         })
@@ -92,7 +122,7 @@ impl Reader {
     fn host(&self, location: &str, parameters: &Value<'_>) -> Result<SessionHost> {
         OptionMap::read_known(parameters, |given| {
             let host = read(location, given)?;
-            if self.unknown == UnknownParameters::Refused {
+            if self.first_reader.is_none() {
                 let nameless = || Error::value(format!("a parameter is unknown; {ENCODING_HINT}"));
                 given.refuse_unknown().map_err(|error| if self.has_password { nameless() } else { error })?;
             }
@@ -122,13 +152,13 @@ fn read(location: &str, given: &mut OptionMap<'_>) -> Result<SessionHost> {
         given.get("database", |db| if db.int() == Some(-1) { Ok(None) } else { parse_db(db).map(Some) })?.flatten();
     let db = db.map_or(Value::Null, |db| Value::Int(db.into()));
 
-    let (servers, default_prefix) = match (location, given.get("seed", Ok)?, given.get("sentinel", Ok)?) {
+    let servers = match (location, given.get("seed", Ok)?, given.get("sentinel", Ok)?) {
         ("", Some(seeds), None) if !db.truthy() => {
             let uses_tls = Value::Bool(defaults.tls.is_some());
             let seed = |host: &Value<'_>| {
                 parse_address(&Value::map([("host", host.clone()), ("tls", uses_tls.clone())]), &defaults)
             };
-            (SessionServers::Cluster(each_address(&as_list(seeds), "seed", seed)?), CLUSTER_PREFIX)
+            SessionServers::Cluster(each_address(&as_list(seeds), "seed", seed)?)
         }
         ("", Some(_), None) => return Err(Error::value("a Cluster has only database 0")),
         ("", None, Some(sentinels)) => {
@@ -136,11 +166,11 @@ fn read(location: &str, given: &mut OptionMap<'_>) -> Result<SessionHost> {
             for name in ["service", "sentinel_auth"] {
                 group.extend(given.get(name, Ok)?.map(|value| (name, value.clone())));
             }
-            (SessionServers::One(parse_address(&Value::map(group), &defaults)?), PREFIX)
+            SessionServers::One(parse_address(&Value::map(group), &defaults)?)
         }
         (_, None, None) if !location.is_empty() => {
             let server = Value::map([("host", server_of(location).into()), ("db", db)]);
-            (SessionServers::One(parse_address(&server, &defaults)?), PREFIX)
+            SessionServers::One(parse_address(&server, &defaults)?)
         }
         _ => return Err(Error::value("give one of an address, seed[]=… and sentinel[]=…")),
     };
@@ -148,9 +178,9 @@ fn read(location: &str, given: &mut OptionMap<'_>) -> Result<SessionHost> {
         defaults.warn_of_unused_tls([address]);
     }
     Ok(SessionHost {
-        servers,
         weight: given.get("weight", |weight| weight.int_between(1, i32::MAX.into()))?.unwrap_or(1) as u32,
-        prefix: given.get("prefix", Value::binary)?.unwrap_or_else(|| default_prefix.to_vec()),
+        prefix: given.get("prefix", Value::binary)?.unwrap_or_else(|| servers.default_prefix().to_vec()),
+        servers,
         options,
     })
 }
@@ -162,8 +192,10 @@ fn as_list<'v>(value: &Value<'v>) -> Value<'v> {
 /// phpredis passes over the path of such a URL, so its sessions are in db 0 even for `tcp://host/2`.
 fn server_of(location: &str) -> &str {
     match location.split_once("://") {
-        Some((scheme @ ("tcp" | "tls" | "ssl"), rest)) if !rest.contains('@') => {
-            &location[..scheme.len() + "://".len() + rest.find('/').unwrap_or(rest.len())]
+        Some(("tcp" | "tls" | "ssl", rest)) => {
+            let host_start = rest.rfind('@').unwrap_or(0);
+            let path_length = rest[host_start..].find('/').map_or(0, |path_start| rest.len() - host_start - path_start);
+            &location[..location.len() - path_length]
         }
         None => location.strip_prefix("unix:").filter(|path| path.starts_with('/')).unwrap_or(location),
         _ => location,

@@ -1,5 +1,7 @@
 //! TLS settings, under the names of PHP's own `ssl` stream options.
 
+use std::sync::Arc;
+
 use openssl::hash::MessageDigest;
 
 use super::OptionMap;
@@ -10,8 +12,8 @@ use crate::value::Value;
 /// A set of protocol versions, in the bits of PHP's `STREAM_CRYPTO_*` constants.
 pub type TlsVersions = u8;
 
-const TLS_1_0: TlsVersions = 1 << 3;
-const ALL_VERSIONS: TlsVersions = 0b1111 * TLS_1_0;
+pub const TLS_1_0: TlsVersions = 1 << 3;
+pub const ALL_TLS_VERSIONS: TlsVersions = 0b1111 * TLS_1_0;
 /// PHP's limit on the length of a chain.
 const VERIFY_DEPTH: u32 = 9;
 
@@ -20,6 +22,8 @@ const VERIFY_DEPTH: u32 = 9;
 pub struct TlsOptions {
     pub cafile: Option<String>,
     pub capath: Option<String>,
+    /// PEM text in place of `cafile`, for a stream that OpenSSL cannot open.
+    pub ca_certificates: Option<Arc<[u8]>>,
     /// `openssl.cafile` and `openssl.capath`, which count where neither option is given.
     pub ini_cafile: Option<String>,
     pub ini_capath: Option<String>,
@@ -57,8 +61,8 @@ impl TlsOptions {
         Ok(tls)
     }
 
-    /// As PHP reads a stream context: what it does not know is passed over, and each check has its own default.
-    pub fn of_stream_context(map: &Value<'_>) -> Result<Self> {
+    /// For a save path's `stream`. As in PHP, what is not known is passed over, and each check has its own default.
+    pub(super) fn of_stream_context(map: &Value<'_>) -> Result<Self> {
         let tls = OptionMap::read_known(map, Self::read)?;
         Ok(Self { verify_peer_name: tls.verify_peer_name || map.get("verify_peer_name").is_none(), ..tls })
     }
@@ -73,13 +77,14 @@ impl TlsOptions {
         Ok(Self {
             cafile: given.get("cafile", path)?.flatten(),
             capath: given.get("capath", path)?.flatten(),
+            ca_certificates: None,
             ini_cafile: runtime::setting("openssl.cafile"),
             ini_capath: runtime::setting("openssl.capath"),
             local_cert: given.get("local_cert", path)?.flatten(),
             local_pk: given.get("local_pk", path)?.flatten(),
             passphrase: given.get("passphrase", passphrase)?.unwrap_or_default(),
             peer_name: given.get("peer_name", text)?.flatten(),
-            peer_fingerprint: given.get("peer_fingerprint", fingerprints)?.unwrap_or_default(),
+            peer_fingerprint: given.get("peer_fingerprint", parse_fingerprints)?.unwrap_or_default(),
             verify_peer,
             verify_peer_name: given.get("verify_peer_name", Value::switch)?.unwrap_or(verify_peer),
             allow_self_signed: given.get("allow_self_signed", Value::switch)?.unwrap_or(false),
@@ -116,7 +121,7 @@ fn passphrase(value: &Value<'_>) -> Result<Vec<u8>> {
 }
 
 /// A bare string is an MD5 or a SHA-1 digest, by its length.
-fn fingerprints(value: &Value<'_>) -> Result<Vec<(String, String)>> {
+pub fn parse_fingerprints(value: &Value<'_>) -> Result<Vec<(String, String)>> {
     let mistake = || Error::value("must be an MD5 or SHA-1 digest in hex, or an array such as ['sha256' => $digest]");
     let checked = |name: &str, digest: &Value<'_>| {
         let digest = digest.trimmed()?.replace(':', "").to_lowercase();
@@ -130,14 +135,14 @@ fn fingerprints(value: &Value<'_>) -> Result<Vec<(String, String)>> {
 }
 
 fn versions(given: &mut OptionMap<'_>) -> Result<Option<TlsVersions>> {
-    let mut read = |name| given.get(name, |value| value.int_between(0, 127).map(|bits| bits as u8 & ALL_VERSIONS));
+    let mut read = |name| given.get(name, |value| value.int_between(0, 127).map(|bits| bits as u8 & ALL_TLS_VERSIONS));
     let (method, lowest, highest) = (read("crypto_method")?, read("min_proto_version")?, read("max_proto_version")?);
     if method.or(lowest).or(highest).is_none() {
         return Ok(None);
     }
-    let from_lowest = lowest.filter(|&bit| bit > 0).map_or(ALL_VERSIONS, |bit| !(bit - 1));
-    let to_highest = highest.filter(|&bit| bit > 0).map_or(ALL_VERSIONS, |bit| bit | (bit - 1));
-    match method.unwrap_or(ALL_VERSIONS) & from_lowest & to_highest {
+    let from_lowest = lowest.filter(|&bit| bit > 0).map_or(ALL_TLS_VERSIONS, |bit| !(bit - 1));
+    let to_highest = highest.filter(|&bit| bit > 0).map_or(ALL_TLS_VERSIONS, |bit| bit | (bit - 1));
+    match method.unwrap_or(ALL_TLS_VERSIONS) & from_lowest & to_highest {
         0 => Err(Error::value("crypto_method, min_proto_version and max_proto_version leave no version of TLS")),
         versions => Ok(Some(versions)),
     }

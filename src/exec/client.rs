@@ -28,7 +28,7 @@ pub struct Common {
 
 impl Common {
     pub fn new(options: Options) -> Rc<Self> {
-        Self::with_owner(Rc::new(Owner::new(options.persistent)), options)
+        Self::with_owner(Rc::new(Owner::with_rules(options.persistent, options.socket_rules)), options)
     }
 
     /// For objects that have their own options and use the same sockets.

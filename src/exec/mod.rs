@@ -22,6 +22,7 @@ mod order;
 mod plan;
 mod prove;
 mod proxy;
+mod reconnect;
 mod rename;
 pub mod report;
 pub mod reshard;

@@ -1,7 +1,7 @@
 //! Shows that a server, a login or a db can be used, without sending what a pooled socket has shown already.
 
 use super::Client;
-use crate::error::Result;
+use crate::error::{Error, Fault, Result};
 use crate::routing::{Place, Route};
 use crate::system::Instant;
 use crate::transport::{Claim, ExchangeOptions, Limit, Pin, ServerBatch, circuit, exchange, sharing};
@@ -17,15 +17,36 @@ pub enum Proof {
 
 impl Client {
     /// Asks all the places at once, and gives the first failure.
-    pub fn prove(&self, places: impl IntoIterator<Item = Place>, proof: Proof) -> Result<()> {
+    pub fn prove(&self, places: &[Place], proof: Proof) -> Result<()> {
+        let is_lost =
+            |result: &Result<()>| matches!(result.as_ref().map_err(Error::fault), Err(Some(Fault::Unreached(_))));
+        let mut result = self.prove_once(places, proof);
+        if let [place] = *places
+            && is_lost(&result)
+            && self.has_reached(place)
+        {
+            self.reconnect(|| {
+                result = self.prove_once(places, proof);
+                !is_lost(&result)
+            });
+            if result.is_err() {
+                self.forget_reached(place);
+            }
+        }
+        result
+    }
+
+    fn prove_once(&self, places: &[Place], proof: Proof) -> Result<()> {
         let (deadline, mut routes) = (self.opening_deadline(), Vec::<(Place, Route)>::new());
-        for place in places {
+        for &place in places {
             let route = self.route(place, deadline)?;
             let is_proven = proof == Proof::Server
                 && self.common.owner.shares_with(&route.server)
                 && sharing::has_open_socket(&route.server)
                 && !circuit::is_tripped(&route.server);
-            if !is_proven && routes.iter().all(|(_, known)| known.server != route.server) {
+            if is_proven {
+                self.common.owner.note_reached(&route.server);
+            } else if routes.iter().all(|(_, known)| known.server != route.server) {
                 routes.push((place, route));
             }
         }

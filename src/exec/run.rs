@@ -89,6 +89,10 @@ impl<'a> Run<'a> {
         if !parts.is_empty() {
             let known = self.answers.sources.len();
             sender.send(bytes, parts, self.answers);
+            let has_failed = self.answers.sources[known..].iter().any(|source| source.has_failed);
+            if has_failed && self.client.options().reconnect.is_some() {
+                self.send_after_reconnect(sender, bytes, parts);
+            }
             let (common, sources) = (&self.client.common, &self.answers.sources[known..]);
             common.writes.borrow_mut().note(sources);
             let add = |[sent, received]: [usize; 2], source: &Source| [sent + source.sent, received + source.received];

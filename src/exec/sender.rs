@@ -44,6 +44,8 @@ pub struct Part {
     pub has_several_keys: bool,
     pub progress: Progress,
     pub allowance: Allowance,
+    /// It has failed for want of a connection, and is safe to send again.
+    pub(super) needs_connection: bool,
     /// The position of its server's batch in this round.
     pub(super) server_batch: u32,
     /// How many bytes of that batch must have left for the part to have left whole.
@@ -64,10 +66,16 @@ impl Part {
             has_several_keys: false,
             progress,
             allowance,
+            needs_connection: false,
             server_batch: 0,
             sent_with: 0,
             stretch_length: 0,
         }
+    }
+
+    pub(super) fn unsent_copy(&self) -> Self {
+        let Self { place, access, replies, has_several_keys, .. } = *self;
+        Self { replies, has_several_keys, ..Self::new(self.wire.clone(), place, access) }
     }
 
     pub(super) fn is_due(&self) -> bool {

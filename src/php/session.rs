@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::convert::packing::Unpacker;
 use super::engine::{self, Opener, SaveHandler};
 use super::settings;
-use crate::config::{Format, Packing, UnknownParameters, may_hold_password, parse_save_path};
+use crate::config::{EntryReader, Format, Packing, may_hold_password, parse_save_path};
 use crate::error::Result;
 use crate::recipes::session::{Change, Hosts, Locking, Session};
 
@@ -21,7 +21,7 @@ pub struct HandlerSettings {
     /// Only its compression counts.
     pub packing: Packing,
     pub refreshes_early: bool,
-    pub unknown_parameters: UnknownParameters,
+    pub entry_reader: Option<EntryReader>,
 }
 
 pub struct OwnHandler;
@@ -34,15 +34,7 @@ impl Opener for OwnHandler {
         let compression =
             Packing::parse_compression(&settings::value(settings::SESSION_COMPRESSION)).unwrap_or_default();
         let packing = Packing { compression, ..Packing::default() };
-        open(
-            save_path,
-            HandlerSettings {
-                locking,
-                packing,
-                refreshes_early: false,
-                unknown_parameters: UnknownParameters::Refused,
-            },
-        )
+        open(save_path, HandlerSettings { locking, packing, refreshes_early: false, entry_reader: None })
     }
 }
 
@@ -55,9 +47,8 @@ pub fn locking(wait: Duration, lease: Duration) -> Locking {
 }
 
 pub fn open(save_path: &str, settings: HandlerSettings) -> Option<Rc<dyn SaveHandler>> {
-    let HandlerSettings { locking, packing, refreshes_early, unknown_parameters } = settings;
-    let hosts =
-        reported("Cannot open the session", parse_save_path(save_path, unknown_parameters).and_then(Hosts::new))?;
+    let HandlerSettings { locking, packing, refreshes_early, entry_reader } = settings;
+    let hosts = reported("Cannot open the session", parse_save_path(save_path, entry_reader).and_then(Hosts::new))?;
     Some(Rc::new(Handler { session: RefCell::new(Session::new(hosts, locking, refreshes_early)), packing }))
 }
 

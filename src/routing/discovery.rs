@@ -27,7 +27,8 @@ pub fn ask(
     }
     // Half of the time is left for asking elsewhere, and for the command itself.
     let now = Instant::now();
-    let time = lookup.connect_timeout.min((lookup.deadline - now) / 2);
+    let half = (lookup.deadline - now) / 2;
+    let time = if lookup.owner.rules.logs_in_under_read_timeout { half } else { half.min(lookup.connect_timeout) };
     exchange(&mut batches, ExchangeOptions { linger: Some(linger), ..ExchangeOptions::new(lookup.owner, now + time) });
     for batch in &mut batches {
         let silence = (!batch.is_finished()).then(|| Failure::new(Cause::TimedOut, "timed out"));

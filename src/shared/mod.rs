@@ -13,6 +13,7 @@ pub mod workers;
 use std::sync::Once;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 pub use breaker::{Admission, Breaker, Caller, Probe, Silence, Symptom, Uptime};
 use bytemuck::Zeroable;
@@ -29,6 +30,7 @@ const SLOTS: usize = 8192;
 const LONGEST_SEARCH: usize = 256;
 /// Room for the longest host name and its port.
 const LONGEST_NAME: usize = 264;
+const FULL_FOR: Duration = Duration::from_secs(60);
 
 static TABLE: Mutex<Option<Mapping<Table>>> = Mutex::new(None);
 
@@ -47,6 +49,8 @@ pub struct Record {
     pub counters: Counters,
     /// The position of its shared sockets' lot, if that still names this record as its owner.
     pub lot: AtomicUsize,
+    /// Until when workers keep no idle socket to it, since it has reached its `maxclients`.
+    full_until: AtomicU64,
     user: AtomicU32,
     name: [AtomicU8; LONGEST_NAME],
     /// Written last, and 0 until then.
@@ -131,6 +135,14 @@ impl Record {
     #[inline(always)]
     pub fn breaker(&self, server: &Server) -> &Breaker {
         &self.breakers[usize::from(server.tls.is_some())]
+    }
+
+    pub fn note_full(&self, now: Instant) {
+        self.full_until.store((now + FULL_FOR).to_bits(), Relaxed);
+    }
+
+    pub fn is_full(&self, now: Instant) -> bool {
+        now.to_bits() < self.full_until.load(Relaxed)
     }
 
     /// The same in every worker, and never 0.

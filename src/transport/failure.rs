@@ -97,6 +97,10 @@ impl Failure {
         self.ran_out.is_some()
     }
 
+    pub fn is_past_deadline(&self) -> bool {
+        matches!(self.ran_out, Some(RanOut::Deadline))
+    }
+
     /// Has a timeout name its command and its limit. `of_call` is the limit that the deadline came from.
     pub fn naming(&self, command: &str, of_call: Limit) -> Self {
         let limit = match (self.ran_out, of_call) {
@@ -121,7 +125,12 @@ impl Failure {
     }
 
     pub(super) fn avoided(why: String) -> Self {
-        Self::new(Cause::Avoided, why.clone()).with_fault(Fault::Unreached(why))
+        Self::new(Cause::Avoided, why.clone()).with_fault(Fault::Declined(why))
+    }
+
+    /// The server has reached its `maxclients`.
+    pub(super) fn server_full(reply: String) -> Self {
+        Self::unreached(&reply).with_fault(Fault::Declined(reply))
     }
 
     pub(super) fn tls_refused(why: impl Display) -> Self {

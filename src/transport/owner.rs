@@ -9,13 +9,16 @@ use smallvec::SmallVec;
 use super::connection::Connection;
 use super::pool::{Holder, Pooled, Release, pool, release};
 use super::server_batch::{Claim, ServerBatch};
-use super::sharing;
-use crate::config::Server;
+use super::{dial, sharing};
+use crate::config::{Server, SocketRules};
 use crate::system::{Instant, next_id, thread_id};
 
 /// The connections of one object.
 pub struct Owner {
     holder: Holder,
+    pub rules: SocketRules,
+    /// The fingerprints of the servers that it has been connected to.
+    reached: RefCell<SmallVec<[u64; 4]>>,
     /// The fingerprints of the servers whose last call went well on a shared socket.
     borrowed: RefCell<SmallVec<[u64; 4]>>,
 }
@@ -23,14 +26,50 @@ pub struct Owner {
 impl Owner {
     /// `None` follows the INI settings.
     pub fn new(persistent: Option<bool>) -> Self {
+        Self::with_rules(persistent, SocketRules::default())
+    }
+
+    pub fn with_rules(persistent: Option<bool>, rules: SocketRules) -> Self {
         let is_persistent = persistent.unwrap_or_else(|| pool().settings.persistent);
         let holder = Holder {
             id: next_id(),
             thread: thread_id(),
             is_persistent,
             shares: sharing::is_on() && persistent != Some(false),
+            keeps_connections: rules.keeps_while_alive,
         };
-        Self { holder, borrowed: RefCell::default() }
+        if rules.keeps_while_alive {
+            sharing::add_keeper();
+        }
+        Self { holder, rules, reached: RefCell::default(), borrowed: RefCell::default() }
+    }
+
+    pub fn has_reached(&self, server: &Server) -> bool {
+        self.reached.borrow().contains(&server.fingerprint)
+    }
+
+    #[inline]
+    pub fn note_reached(&self, server: &Server) {
+        if !self.has_reached(server) {
+            self.reached.borrow_mut().push(server.fingerprint);
+        }
+    }
+
+    pub fn forget_reached(&self, server: &Server) {
+        self.reached.borrow_mut().retain(|fingerprint| *fingerprint != server.fingerprint);
+    }
+
+    pub(super) fn has_borrowed(&self, server: &Server) -> bool {
+        self.borrowed.borrow().contains(&server.fingerprint)
+    }
+
+    /// For a connection that other objects have used. If it is too old, its host name is looked up afresh.
+    pub(super) fn may_start_on(&self, connection: &Connection, now: Instant) -> bool {
+        let is_too_old = self.rules.oldest_reused.is_some_and(|age| connection.is_older_than(age, now));
+        if is_too_old {
+            dial::forget_addresses(&connection.server.host);
+        }
+        !is_too_old
     }
 
     pub fn is_persistent(&self) -> bool {
@@ -67,6 +106,7 @@ impl Owner {
     }
 
     pub fn close(&self) {
+        self.reached.take();
         self.borrowed.take();
         release(|entry| entry.holder == Some(self.holder), Release::Close);
     }
@@ -85,7 +125,7 @@ impl Owner {
     /// Unlike `has_connection_to`, it does not count idle ones. It counts a shared one that it has used.
     pub fn holds_connection_to(&self, server: &Arc<Server>) -> bool {
         let is_own = |entry: &Pooled| entry.holder == Some(self.holder) && entry.connection.server == *server;
-        self.borrowed.borrow().contains(&server.fingerprint) || pool().entries.iter().any(is_own)
+        self.has_borrowed(server) || pool().entries.iter().any(is_own)
     }
 
     /// The host and TLS of `server`, with a login that a socket at hand has.
@@ -115,9 +155,15 @@ impl Owner {
 
     pub(super) fn check_out(&self, batch: &ServerBatch, now: Instant) -> Option<(Lease, Box<Connection>)> {
         let mut pool = pool();
-        let index = pool.find(self.holder, &batch.server, batch.claim, now)?;
-        let Pooled { connection, pin, .. } = pool.lease(index);
-        Some((Lease { pin }, connection))
+        loop {
+            let index = pool.find(self.holder, &batch.server, batch.claim, now)?;
+            let entry = &pool.entries[index];
+            if entry.holder.is_some() || self.may_start_on(&entry.connection, now) {
+                let Pooled { connection, pin, .. } = pool.lease(index);
+                return Some((Lease { pin }, connection));
+            }
+            pool.entries.swap_remove(index);
+        }
     }
 
     pub(super) fn check_in(&self, lease: Lease, connection: Box<Connection>, claim: Claim) {
@@ -132,6 +178,9 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
+        if self.rules.keeps_while_alive {
+            sharing::remove_keeper();
+        }
         release(|entry| entry.holder == Some(self.holder), Release::KeepIdle);
     }
 }

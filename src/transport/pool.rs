@@ -65,6 +65,8 @@ pub(super) struct Holder {
     pub is_persistent: bool,
     /// It uses the sockets that all workers share, where there are such.
     pub shares: bool,
+    /// `idle_timeout` does not apply to its connections.
+    pub keeps_connections: bool,
 }
 
 pub(super) struct Pooled {
@@ -180,6 +182,10 @@ impl Pool {
         };
         let mut closing: Vec<Pooled> = self.entries.extract_if(.., |entry| chosen(entry) && !stays(entry)).collect();
         self.entries.iter_mut().filter(|entry| chosen(entry)).for_each(|entry| entry.holder = None);
+        let now = Instant::now();
+        closing.extend(
+            self.entries.extract_if(.., |entry| entry.holder.is_none() && entry.connection.is_to_full_server(now)),
+        );
         for _ in self.settings.max_idle..self.idle() {
             closing.extend(self.evict(|entry| entry.holder.is_none()));
         }
@@ -189,7 +195,9 @@ impl Pool {
     fn expire(&mut self, now: Instant) {
         let (timeout, before) = (self.settings.idle_timeout, self.entries.len());
         if !timeout.is_zero() {
-            self.entries.retain(|entry| now <= entry.connection.last_used + timeout || !entry.is_spare(now));
+            let is_kept = |entry: &Pooled| entry.holder.is_some_and(|holder| holder.keeps_connections);
+            self.entries
+                .retain(|entry| now <= entry.connection.last_used + timeout || is_kept(entry) || !entry.is_spare(now));
             self.counters.expirations += before - self.entries.len();
         }
     }
@@ -294,6 +302,7 @@ pub fn sweep() {
     take_announcements();
     let own = thread_id();
     release(|entry| entry.holder.is_some_and(|holder| holder.thread == own), Release::KeepIdle);
+    sharing::forget_keepers();
     sharing::shrink_now_and_then(Instant::now());
 }
 

@@ -32,6 +32,7 @@ impl Stream {
         let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC, None)?;
         if family != AddressFamily::UNIX {
             sockopt::set_tcp_nodelay(&socket, true)?;
+            sockopt::set_socket_keepalive(&socket, true)?;
         }
         match net::connect(&socket, address) {
             Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => Ok(Self { socket, tls: None }),

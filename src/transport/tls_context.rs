@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use openssl::pkey::PKey;
 use openssl::ssl::{SslContext, SslContextBuilder, SslMethod, SslMode, SslVerifyMode, SslVersion};
+use openssl::x509::X509;
 use openssl::x509::verify::X509VerifyFlags;
 
 use crate::config::{TlsOptions, TlsVersions};
@@ -69,7 +70,14 @@ fn trust_authorities(context: &mut SslContextBuilder, options: &TlsOptions) -> F
     let load = |context: &mut SslContextBuilder, file: &Option<String>, directory: &Option<String>| {
         context.load_verify_locations(file.as_ref().map(Path::new), directory.as_ref().map(Path::new))
     };
+    if let Some(pem) = &options.ca_certificates {
+        let certificates = X509::stack_from_pem(pem).ok().filter(|certificates| !certificates.is_empty());
+        for certificate in certificates.ok_or("the stream in cafile holds no PEM certificate")? {
+            context.cert_store_mut().add_cert(certificate)?;
+        }
+    }
     match options.cafile.as_ref().or(options.capath.as_ref()) {
+        None if options.ca_certificates.is_some() => {}
         Some(path) => load(context, &options.cafile, &options.capath)
             .map_err(|_| format!("cannot read a PEM certificate from {path}"))?,
         None => {

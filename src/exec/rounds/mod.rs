@@ -214,6 +214,7 @@ impl<'a> Rounds<'a> {
         let mut has_write = false;
         for part in parts.iter_mut() {
             part.progress = Progress::EndedThisRound;
+            part.needs_connection = false;
             has_write |= part.access == Access::Write;
         }
         if has_write {

@@ -97,6 +97,7 @@ impl Rounds<'_> {
                 Cause::Lost => Setback::LostUnsent,
                 _ => Setback::Final,
             };
+            self.parts[index].needs_connection = setback != Setback::Final && !failure.is_past_deadline();
             self.fail_or_retry(index, error.clone(), setback, Progress::Due);
         }
     }

@@ -71,6 +71,17 @@ pub fn loose<'a>(call: &Call<'_>, given: &'a Zval) -> Result<Value<'a>> {
     Argument { call, param: &call.method.params[0], number: 1, packing: Packing::default() }.loose(given, 0)
 }
 
+/// What `engine::parse_query` has given: strings, and arrays that are at most `max_input_nesting_level` deep.
+pub fn of_query(given: &Zval) -> Value<'static> {
+    match (given.array(), given.long()) {
+        (Some(table), _) => {
+            Value::Array(engine::entries(table).map(|(key, item)| (of_query(&key), of_query(item))).collect())
+        }
+        (_, Some(position)) => Value::Int(position),
+        _ => engine::bytes_of(given).unwrap_or_default().to_vec().into(),
+    }
+}
+
 /// An options array without the entry `name`, and that entry as it is.
 pub fn options_and<'a>(call: &'a Call<'_>, position: usize, name: &str) -> Result<(Value<'a>, Zval)> {
     let Some(given) = call.arguments().get(position).filter(|given| !given.is_null()) else {

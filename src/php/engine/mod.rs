@@ -12,6 +12,7 @@ mod module;
 mod save_path;
 mod session;
 mod unserialize;
+mod url;
 mod values;
 
 pub use calls::*;
@@ -25,6 +26,7 @@ pub use module::{is_extension_loaded, start_module};
 pub use save_path::hide_save_path;
 pub use session::{Opener, SaveHandler, end_sessions, register_save_handler};
 pub use unserialize::unserialize;
+pub use url::{Url, parse_url};
 pub use values::*;
 
 /// What ext-php-rs does not declare. A misspelt name fails only when the extension is loaded.

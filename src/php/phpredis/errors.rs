@@ -1,10 +1,12 @@
 //! Errors as phpredis's exceptions. Frameworks look for its words in them, so they get those words.
 
 use super::link::Link;
-use crate::error::{Error, ErrorKind, Fault};
+use crate::config::MOST_ADDRESSES;
+use crate::error::{Error, ErrorKind, Fault, Result};
 use crate::php::classes::ClientObject;
 use crate::php::engine::{Call, Class, ClassKind};
 use crate::php::exceptions;
+use crate::value::Value;
 
 pub static REDIS_EXCEPTION: Class = Class::new("RedisException", ClassKind::Exception(None), "", Vec::new);
 pub static CLUSTER_EXCEPTION: Class = Class::new("RedisClusterException", ClassKind::Exception(None), "", Vec::new);
@@ -12,6 +14,13 @@ pub static CLUSTER_EXCEPTION: Class = Class::new("RedisClusterException", ClassK
 /// For an object that has no server, as after a `connect()` that failed.
 pub fn went_away() -> Error {
     Error::refused("Redis server went away")
+}
+
+pub fn check_host_count(hosts: &Value<'_>) -> Result<()> {
+    if hosts.entries().len() > MOST_ADDRESSES {
+        return Err(Error::refused(format!("The list of hosts has more than {MOST_ADDRESSES} entries")));
+    }
+    Ok(())
 }
 
 pub fn throw(call: &Call<'_>, error: &Error) {
@@ -39,6 +48,7 @@ fn in_its_words(error: &Error) -> String {
     let server = error.shards().join(", ");
     match error.fault() {
         Some(Fault::Unreached(_)) => format!("Redis server {server} went away"),
+        Some(Fault::Declined(why)) => format!("Redis server {server} went away: {why}"),
         Some(Fault::SetupRefused(words)) => words.clone(),
         Some(Fault::Unanswered) => format!("read error on connection to {server}{}", error.remark()),
         None if error.kind() == ErrorKind::Unconstructed => went_away().to_string(),

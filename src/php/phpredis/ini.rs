@@ -1,5 +1,6 @@
 //! phpredis's INI settings.
 
+use super::casts::leading_integer;
 use crate::php::classes::prelude::*;
 use crate::php::engine::Setting;
 
@@ -42,10 +43,18 @@ pub const SETTINGS: &[Setting] = &[
 ];
 
 /// What a setting such as `users[]=a&users[]=b&friends[]=c` says for `name`; null if nothing.
-pub fn entry(call: &Call<'_>, setting: &str, name: &str) -> Result<Value<'static>> {
+pub fn entry(setting: &str, name: &str) -> Result<Value<'static>> {
     let Some(query) = engine::setting(setting) else { return Ok(Value::Null) };
-    let all = engine::parse_query(&query)?;
-    let all = arguments::loose(call, &all)?;
+    let all = arguments::of_query(&engine::parse_query(&query)?);
     let found = all.entries().iter().find(|(key, _)| key.binary().is_ok_and(|key| key == name.as_bytes()));
-    Ok(found.map(|(_, value)| value.clone().into_owned()).unwrap_or_default())
+    Ok(found.map(|(_, value)| value.clone()).unwrap_or_default())
+}
+
+/// As PHP's `INI_INT` reads a setting, where `0x` starts a hexadecimal number and `0` an octal one.
+pub fn integer(setting: &str) -> i64 {
+    let text = engine::setting(setting).unwrap_or_default().to_ascii_lowercase();
+    match text.trim_ascii_start().strip_prefix("0x") {
+        Some(digits) => leading_integer(digits, 16),
+        None => leading_integer(&text, if text.trim_ascii_start().starts_with('0') { 8 } else { 10 }),
+    }
 }

@@ -6,9 +6,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::casts::{leading_integer, to_text};
 use super::cluster::SplitCall;
 use super::errors::went_away;
-use crate::config::{Address, Credentials, ErrorMode, Host, Options, Server, Source, TlsOptions};
+use super::stream_context::tls_options;
+use crate::config::{
+    Address, Credentials, ErrorMode, Host, Options, Reconnect, Server, SocketRules, Source, TLS_1_0, TlsOptions,
+};
 use crate::error::Fault;
 use crate::exec::{Client, Common};
 use crate::handle::Handle;
@@ -18,6 +22,10 @@ use crate::transport::Owner;
 pub const REDIS_PORT: i64 = 6379;
 /// Where phpredis would wait for ever, a server still has to answer within this time, so that no worker hangs.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+/// `connect()` opens a new connection in phpredis, and so follows an address that has moved. Here it does within this time.
+const OLDEST_REUSED: Duration = Duration::from_secs(4);
+/// The schemes that name one version of TLS, in the order of `TlsVersions`.
+const VERSION_SCHEMES: [&str; 4] = ["tlsv1.0", "tlsv1.1", "tlsv1.2", "tlsv1.3"];
 
 /// The arguments of `connect()`.
 #[derive(Clone, Default)]
@@ -26,10 +34,13 @@ pub struct Target {
     pub port: i64,
     pub timeout: f64,
     pub read_timeout: f64,
+    /// In milliseconds.
+    pub retry_interval: i64,
     pub is_persistent: bool,
     pub persistent_id: Option<Vec<u8>>,
     pub credentials: Option<Credentials>,
-    pub tls: Option<Arc<TlsOptions>>,
+    /// The `ssl` options, as they were given.
+    pub stream_context: Option<Rc<Value<'static>>>,
 }
 
 #[derive(Default)]
@@ -72,7 +83,7 @@ impl Link {
     }
 
     pub fn note_failure(&self, error: &Error) {
-        if matches!(error.fault(), Some(Fault::Unreached(_) | Fault::Unanswered)) {
+        if matches!(error.fault(), Some(Fault::Unreached(_) | Fault::Declined(_) | Fault::Unanswered)) {
             self.set_connected(false);
         }
     }
@@ -94,19 +105,26 @@ impl Target {
         (options.errors, options.persistent) = (errors, self.is_persistent.then_some(true));
         options.connect_timeout = time_limit(self.timeout).unwrap_or(LONGEST_SILENCE);
         set_read_timeout(&mut options, self.read_timeout);
+        options.socket_rules = self.socket_rules();
+        options.reconnect = (errors == ErrorMode::AsRedis).then(|| Reconnect::every(from_millis(self.retry_interval)));
         Ok(options)
+    }
+
+    pub fn socket_rules(&self) -> SocketRules {
+        SocketRules {
+            keeps_while_alive: true,
+            logs_in_under_read_timeout: true,
+            oldest_reused: (!self.is_persistent).then_some(OLDEST_REUSED),
+        }
     }
 
     pub fn address(&self) -> Result<Address> {
         let (scheme, name) = self.host.split_once("://").unwrap_or(("", &self.host));
         let tls = match &*scheme.to_ascii_lowercase() {
             _ if name.starts_with('/') => None,
-            "" => self.tls.clone(),
+            "" if self.stream_context.is_none() => None,
             "tcp" => None,
-            "tls" | "ssl" | "tlsv1.2" | "tlsv1.3" => match &self.tls {
-                Some(tls) => Some(Arc::clone(tls)),
-                None => Some(Arc::new(TlsOptions::standard()?)),
-            },
+            scheme if scheme.is_empty() || is_network_scheme(scheme) => Some(self.tls(scheme)?),
             _ => return Err(Error::refused("Unable to find the socket transport: use tcp://, tls:// or unix://")),
         };
         let port = u16::try_from(if self.port < 1 { REDIS_PORT } else { self.port });
@@ -115,15 +133,34 @@ impl Target {
         Ok(Address::fixed(Server::new(host, self.credentials.clone(), tls)))
     }
 
-    /// A value that is no array turns nothing on.
-    pub fn set_tls(&mut self, options: &Value<'_>) -> Result<()> {
-        if let Value::Array(_) = options {
-            let tls =
-                TlsOptions::of_stream_context(options).map_err(|cause| Error::refused(format!("TLS: {cause}")))?;
-            self.tls = Some(Arc::new(tls));
+    fn tls(&self, scheme: &str) -> Result<Arc<TlsOptions>> {
+        let version = VERSION_SCHEMES.iter().position(|known| *known == scheme).map(|minor| TLS_1_0 << minor);
+        match tls_options(self.stream_context.as_deref().unwrap_or(&Value::Null), version) {
+            Err(cause) if cause.kind() == ErrorKind::Value => Err(Error::refused(format!("TLS: {cause}"))),
+            options => options.map(Arc::new),
         }
-        Ok(())
     }
+
+    /// A value that is no array turns nothing on.
+    pub fn set_stream_context(&mut self, options: &Value<'_>) {
+        if let Value::Array(_) = options {
+            self.stream_context = Some(Rc::new(options.clone().into_owned()));
+        }
+    }
+
+    /// The same settings for a text such as `host:6379`, whose port may be followed by anything. `None` if it has no colon.
+    pub fn at_host_and_port(&self, text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        Some(Self { host: host.to_owned(), port: leading_integer(port, 10), ..self.clone() })
+    }
+}
+
+pub fn is_network_scheme(scheme: &str) -> bool {
+    ["tcp", "tls", "ssl"].iter().chain(&VERSION_SCHEMES).any(|known| scheme.eq_ignore_ascii_case(known))
+}
+
+pub fn from_millis(count: i64) -> Duration {
+    Duration::from_millis(count.try_into().unwrap_or(0))
 }
 
 /// `None` for no limit.
@@ -152,8 +189,8 @@ pub fn server_of(client: &Client) -> Result<&Arc<Server>> {
 /// A password, `[password]` or `[user, password]`, by position or as `user` and `pass`. An empty one is sent too.
 pub fn credentials(given: &Value<'_>) -> Result<Option<Credentials>> {
     let text = |part: Option<&Value<'_>>| match part? {
-        Value::Float(number) => Some(number.to_string().into_bytes()),
-        part => part.binary().ok(),
+        Value::Null | Value::Bool(false) | Value::Array(_) => None,
+        part => Some(to_text(part)),
     };
     let at = |position| given.entries().iter().find(|(key, _)| *key == Value::Int(position)).map(|(_, part)| part);
     let (user, password) = match (given, given.entries().len()) {

@@ -4,6 +4,7 @@
 //! phpredis's own habits: how it connects, what it lets pass, what it warns of and how it words its exceptions.
 
 mod array;
+mod casts;
 mod cluster;
 mod commands;
 mod errors;
@@ -12,9 +13,11 @@ mod ini;
 mod link;
 mod options;
 mod redis;
+mod save_path;
 mod sentinel;
 mod session;
 mod signatures;
+mod stream_context;
 mod subscribe;
 mod transaction;
 

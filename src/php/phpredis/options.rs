@@ -1,20 +1,22 @@
 //! `setOption()`, `getOption()` and the constants, and the other methods that ask no server.
 
-use super::habits::to_int;
-use super::link::{Link, set_read_timeout};
-use crate::config::{CacheOptions, Packing, ReadFrom, Serializer};
+use std::time::Duration;
+
+use super::casts::{to_float, to_int};
+use super::link::{Link, from_millis, set_read_timeout};
+use crate::config::{Backoff, CacheOptions, Packing, ReadFrom, Reconnect, Serializer};
 use crate::php::classes::commands::Run;
 use crate::php::classes::options::{self as own, *};
 use crate::php::classes::prelude::*;
 use crate::php::convert::packing;
 use crate::php::engine::Constant::{self, Int};
+use crate::system::millis;
 
 const OPT_SLAVE_FAILOVER: i64 = 5;
 const OPT_MAX_RETRIES: i64 = 11;
 const OPT_BACKOFF_ALGORITHM: i64 = 12;
 const OPT_BACKOFF_BASE: i64 = 13;
 const OPT_BACKOFF_CAP: i64 = 14;
-const BACKOFF_ALGORITHMS: i64 = 7;
 /// In the order of the `FAILOVER_*` constants.
 const FAILOVERS: [ReadFrom; 4] = [ReadFrom::Primary, ReadFrom::PrimaryIfUp, ReadFrom::Any, ReadFrom::Replica];
 
@@ -96,8 +98,15 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
         }
         OPT_SCAN => (0..=3).contains(&number).then(|| options.set_scan(number)),
         OPT_TCP_KEEPALIVE if link.target.host.starts_with('/') => None,
-        OPT_BACKOFF_ALGORITHM if number >= BACKOFF_ALGORITHMS => None,
-        OPT_MAX_RETRIES..=OPT_BACKOFF_CAP => (number >= 0).then(|| keep_inert(number)).map(drop),
+        OPT_MAX_RETRIES..=OPT_BACKOFF_CAP => {
+            // A Cluster takes these options and does not use them, as in phpredis.
+            let mut unused = Reconnect::every(Duration::ZERO);
+            let taken = set_retry_option(options.reconnect.as_mut().unwrap_or(&mut unused), option, number);
+            if taken.is_some() {
+                keep_inert(number);
+            }
+            taken
+        }
         _ => {
             match option {
                 OPT_PREFIX => options.prefix = prefix,
@@ -108,7 +117,7 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
                 OPT_CACHE => options.cache = about("value", CacheOptions::parse(value))?,
                 OPT_TCP_KEEPALIVE => drop(keep_inert((number > 0).into())),
                 OPT_READ_TIMEOUT => {
-                    link.read_timeout.set(value.float().unwrap_or(0.0));
+                    link.read_timeout.set(to_float(value));
                     set_read_timeout(&mut options, link.read_timeout.get());
                 }
                 _ => {
@@ -122,16 +131,56 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
     Ok(engine::boolean(taken.is_some()))
 }
 
+/// `None` if the number is out of range.
+fn set_retry_option(reconnect: &mut Reconnect, option: i64, number: i64) -> Option<()> {
+    let count = u64::try_from(number).ok()?;
+    match option {
+        OPT_MAX_RETRIES => reconnect.max_retries = count,
+        OPT_BACKOFF_ALGORITHM => reconnect.algorithm = Backoff::from_constant(number)?,
+        OPT_BACKOFF_BASE => reconnect.base = from_millis(number),
+        _ => reconnect.cap = from_millis(number),
+    }
+    Some(())
+}
+
+/// The constructor's option `backoff`.
+pub fn set_backoff(reconnect: &mut Reconnect, given: &Value<'_>) -> Result<()> {
+    for (name, value) in given.entries().iter().filter(|(name, _)| matches!(name, Value::Text(_))) {
+        let option = match &name.bytes().to_ascii_lowercase()[..] {
+            b"algorithm" => OPT_BACKOFF_ALGORITHM,
+            b"base" => OPT_BACKOFF_BASE,
+            b"cap" => OPT_BACKOFF_CAP,
+            _ => {
+                engine::warning(&format!("Skip unknown backoff option '{}'", name.bytes().escape_ascii()))?;
+                continue;
+            }
+        };
+        set_retry_option(reconnect, option, to_int(value)).ok_or_else(|| Error::value("Invalid backoff options"))?;
+    }
+    Ok(())
+}
+
+fn retry_option(reconnect: Reconnect, option: i64) -> i64 {
+    match option {
+        OPT_MAX_RETRIES => reconnect.max_retries as i64,
+        OPT_BACKOFF_ALGORITHM => reconnect.algorithm as i64,
+        OPT_BACKOFF_BASE => millis(reconnect.base),
+        _ => millis(reconnect.cap),
+    }
+}
+
 fn get_option(call: &Call<'_>) -> Result<Zval> {
     let (option, object) = (to_int(&values_of(call)?[0]), call.state::<ClientObject>()?);
     let (link, client) = (Link::of(&object)?, &object.handle.client);
-    let inert = |default| Value::Int(link.inert_options.borrow().get(&option).copied().unwrap_or(default));
-    let is_cluster = client.topology.shards().is_none();
+    let inert = || Value::Int(link.inert_options.borrow().get(&option).copied().unwrap_or(0));
     let value = match option {
         OPT_READ_TIMEOUT => Value::Float(link.read_timeout.get()),
         OPT_SLAVE_FAILOVER => FAILOVERS.iter().position(|&one| one == client.options().read_from).unwrap_or(0).into(),
-        OPT_MAX_RETRIES if !is_cluster => inert(10),
-        OPT_TCP_KEEPALIVE | OPT_MAX_RETRIES..=OPT_BACKOFF_CAP => inert(0),
+        OPT_MAX_RETRIES..=OPT_BACKOFF_CAP => match client.options().reconnect {
+            Some(reconnect) => Value::Int(retry_option(reconnect, option)),
+            None => inert(),
+        },
+        OPT_TCP_KEEPALIVE => inert(),
         _ => own::option_value(&client.options(), option).unwrap_or(Value::Bool(false)),
     };
     to_zval(&value)

@@ -2,14 +2,15 @@
 //! so that it fails when phpredis's would, and costs no round trip where a pooled socket has proven it before.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::casts::to_int;
 use super::commands::{self, false_with_warning, raw_values, submit, submit_words};
-use super::habits::to_int;
 use super::link::{self, Link, REDIS_PORT, Target, address_of, server_of};
 use super::{errors, options, signatures, subscribe, transaction};
 use crate::command::raw::RAW_COMMAND;
 use crate::command::{self, Batch, Shape};
-use crate::config::{Address, Credentials, Server, Source};
+use crate::config::{Address, Credentials, Reconnect, Server, Source};
 use crate::error::Fault;
 use crate::exec::{Client, Proof};
 use crate::handle::Mode;
@@ -58,6 +59,7 @@ const METHODS: &[(&str, Run)] = &[
 /// Also that of `RedisSentinel`. It connects to nothing yet.
 pub fn construct(call: &Call<'_>, port: i64) -> Result<Zval> {
     let mut target = Target { host: "127.0.0.1".to_owned(), port, ..Target::default() };
+    let mut reconnect = Reconnect::every(Duration::ZERO);
     for (name, value) in values_of(call)?[0].entries().iter().filter(|(name, _)| matches!(name, Value::Text(_))) {
         let number = value.float().filter(|_| !matches!(value, Value::Text(_)));
         let invalid = |what| Error::value(format!("Invalid {what}"));
@@ -73,16 +75,18 @@ pub fn construct(call: &Call<'_>, port: i64) -> Result<Zval> {
                 (target.is_persistent, target.persistent_id) = (true, Some(id.to_vec()))
             }
             (b"persistent", _) => target.is_persistent = value.truthy(),
-            (b"ssl", Value::Array(_)) => target.set_tls(value)?,
+            (b"ssl", Value::Array(_)) => target.set_stream_context(value),
             (b"ssl", _) => return Err(invalid("SSL context options")),
             (b"auth", Value::Text(_) | Value::Array(_)) => target.credentials = link::credentials(value)?,
             (b"auth", _) => return Err(invalid("auth credentials")),
-            (b"backoff", Value::Array(_)) => {}
+            (b"backoff", Value::Array(_)) => options::set_backoff(&mut reconnect, value)?,
             (b"backoff", _) => return Err(invalid("backoff options")),
             _ => engine::warning(&format!("Skip unknown option '{}'", name.bytes().escape_ascii()))?,
         }
     }
-    call.set_state(target.open(None)?);
+    let object = target.open(None)?;
+    object.handle.client.common.options.borrow_mut().reconnect = Some(reconnect);
+    call.set_state(object);
     Ok(engine::null())
 }
 
@@ -109,13 +113,24 @@ fn connect(call: &Call<'_>, is_persistent: bool) -> Result<Zval> {
     };
     let persistent_id = (is_persistent && !values[3].is_null()).then(|| values[3].bytes().to_vec());
     let credentials = values[6].get("auth").map(link::credentials).transpose()?.flatten();
-    let mut target = Target { host, port, timeout, read_timeout, is_persistent, persistent_id, credentials, tls: None };
+    let retry_interval = to_int(&values[4]);
+    let mut target = Target {
+        host,
+        port,
+        timeout,
+        read_timeout,
+        retry_interval,
+        is_persistent,
+        persistent_id,
+        credentials,
+        stream_context: None,
+    };
     call.clear_state();
-    target.set_tls(values[6].get("stream").unwrap_or(&Value::Null))?;
+    target.set_stream_context(values[6].get("stream").unwrap_or(&Value::Null));
     let object = target.open(None)?;
     // As in phpredis, a login that is refused fails the first command, and not this.
     if let Some(error) =
-        object.handle.client.prove([0], Proof::Server).err().filter(|error| error.kind() != ErrorKind::Auth)
+        object.handle.client.prove(&[0], Proof::Server).err().filter(|error| error.kind() != ErrorKind::Auth)
     {
         return Err(errors::of_connect(error));
     }
@@ -137,7 +152,7 @@ pub fn switch_to(call: &Call<'_>, object: &ClientObject, client: Client) {
 
 /// False for a refusal that phpredis gives false for.
 fn is_proven(client: &Client, proof: Proof) -> Result<bool> {
-    let Err(error) = client.prove([0], proof) else { return Ok(true) };
+    let Err(error) = client.prove(&[0], proof) else { return Ok(true) };
     match error.fault() {
         Some(Fault::SetupRefused(words)) if ErrorLine(words.as_bytes()).is_soft() => {
             client.common.last_error.replace(Some(words.clone()));
@@ -208,16 +223,12 @@ fn select(call: &Call<'_>, db: i64) -> Result<Zval> {
     }
 }
 
-/// Many programs end each request with `close()`, so only after `pconnect()` does it keep a socket out of the pool.
 pub fn close(call: &Call<'_>) -> Result<Zval> {
     let Ok(object) = call.state::<ClientObject>() else { return Ok(engine::boolean(false)) };
     let (link, owner) = (Link::of(&object)?, &object.handle.client.common.owner);
     transaction::forget(&object)?;
-    if link.target.is_persistent {
-        owner.close()
-    } else {
-        owner.release()
-    }
+    owner.return_shared();
+    owner.close();
     link.set_connected(false);
     Ok(engine::boolean(true))
 }
@@ -239,7 +250,7 @@ fn is_connected(call: &Call<'_>) -> Result<Zval> {
 fn once_connected(call: &Call<'_>, read: fn(&Link, &Client) -> Result<Value<'static>>) -> Result<Zval> {
     let Ok(object) = call.state::<ClientObject>() else { return Ok(engine::boolean(false)) };
     let (link, client) = (Link::of(&object)?, &object.handle.client);
-    if !link.is_connected(client) && client.prove([0], Proof::Login).is_err() {
+    if !link.is_connected(client) && client.prove(&[0], Proof::Login).is_err() {
         return Ok(engine::boolean(false));
     }
     to_zval(&read(link, client)?)

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::habits::to_int;
-use crate::config::{Packing, UnknownParameters};
+use super::{ini, save_path};
+use crate::codec::Compression;
+use crate::config::Packing;
 use crate::php::engine::{Opener, SaveHandler};
 use crate::php::session::{self, HandlerSettings};
 use crate::php::settings;
@@ -19,19 +20,27 @@ pub struct PhpredisHandler;
 
 impl Opener for PhpredisHandler {
     fn open(save_path: &str) -> Option<Rc<dyn SaveHandler>> {
-        let compression = Packing::parse_compression(&settings::value("redis.session.compression")).unwrap_or_default();
+        let compression = compression();
         let settings = HandlerSettings {
             locking: (number("locking_enabled") != 0).then(locking),
             packing: Packing { compression, compression_level: number("compression_level"), ..Packing::default() },
             refreshes_early: number("early_refresh") != 0,
-            unknown_parameters: UnknownParameters::Ignored,
+            entry_reader: Some(save_path::read_entry),
         };
         session::open(save_path, settings)
     }
 }
 
 fn number(name: &str) -> i64 {
-    to_int(&settings::value(&format!("redis.session.{name}")))
+    ini::integer(&format!("redis.session.{name}"))
+}
+
+/// phpredis looks only at the start of the name.
+fn compression() -> Compression {
+    let given = settings::value("redis.session.compression");
+    let name = given.bytes().to_ascii_lowercase();
+    let by_start = Compression::NAMES.iter().find(|(start, _)| name.starts_with(start.as_bytes()));
+    by_start.map_or_else(|| Packing::parse_compression(&given).unwrap_or_default(), |&(_, compression)| compression)
 }
 
 /// A waiter tries as often as our own handler's does, unless the pause was set to something else.

@@ -1,16 +1,27 @@
 //! Which entry of `session.save_path` has a session, and under which keys. All of it is as in phpredis.
 
+use std::time::Duration;
+
 use crate::command::Batch;
 use crate::config::{SessionHost, SessionServers};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Answers, Client, Common};
+use crate::memo::Memo;
+use crate::resp::ErrorCode;
 use crate::routing::Place;
 use crate::routing::placement::slot;
+use crate::system::Instant;
 
 const LOCK_SUFFIX: &[u8] = b"_LOCK";
+const ASK_AGAIN: Duration = Duration::from_secs(10);
+
+/// By the server's name: when it was asked, and whether it demanded a login.
+static DEMANDS_LOGIN: Memo<String, (Instant, bool)> = Memo::empty();
 
 struct Host {
     client: Client,
+    /// For a server that demands the login of its URL.
+    client_with_login: Option<Client>,
     weight: u64,
     prefix: Vec<u8>,
 }
@@ -27,11 +38,14 @@ pub struct Location<'a> {
 impl Hosts {
     pub fn new(entries: Vec<SessionHost>) -> Result<Self> {
         let open = |SessionHost { servers, weight, prefix, options }| {
-            let client = match servers {
-                SessionServers::One(address) => Client::for_addresses(vec![address], Common::new(options))?,
-                SessionServers::Cluster(seeds) => Client::for_seeds(&seeds, Common::new(options))?,
+            let common = Common::new(options);
+            let client_of = |address| Client::for_addresses(vec![address], common.clone());
+            let (client, client_with_login) = match servers {
+                SessionServers::One(address) => (client_of(address)?, None),
+                SessionServers::LoginIfNeeded { without, with } => (client_of(without)?, Some(client_of(with)?)),
+                SessionServers::Cluster(seeds) => (Client::for_seeds(&seeds, common)?, None),
             };
-            Ok(Host { client, weight: weight.into(), prefix })
+            Ok(Host { client, client_with_login, weight: weight.into(), prefix })
         };
         entries.into_iter().map(open).collect::<Result<_>>().map(Self)
     }
@@ -47,9 +61,31 @@ impl Hosts {
             is_within
         };
         let host = self.0.iter().rev().find(is_chosen).filter(|_| !id.is_empty());
-        let Host { client, prefix, .. } = host.ok_or_else(|| Error::value("the session id is empty"))?;
-        let key = [prefix, id].concat();
+        let host = host.ok_or_else(|| Error::value("the session id is empty"))?;
+        let key = [&host.prefix, id].concat();
+        let client = host.client_with_login.as_ref().filter(|_| host.demands_login(&key)).unwrap_or(&host.client);
         Ok(Location { client, place: client.topology.place(client.stored_key(&key)), key })
+    }
+}
+
+impl Host {
+    /// Whether the server refuses this key to a client with no login.
+    fn demands_login(&self, key: &[u8]) -> bool {
+        let name = self.client.topology.name(0);
+        let known = DEMANDS_LOGIN.get(&name);
+        if let Some((_, demands_login)) = known.filter(|(asked_at, _)| asked_at.elapsed() < ASK_AGAIN) {
+            return demands_login;
+        }
+        let demands_login = match self.client.send(Batch::of(0, &[b"GET", key]), self.client.deadline()).reply(0) {
+            Err(error) if error.may_pass() => return known.is_some_and(|(_, demands_login)| demands_login),
+            Err(error) => {
+                error.kind() == ErrorKind::Auth
+                    || matches!(error.code(), Some(ErrorCode::NoAuth | ErrorCode::NoPermission))
+            }
+            Ok(_) => false,
+        };
+        DEMANDS_LOGIN.set(name, (Instant::now(), demands_login));
+        demands_login
     }
 }
 

@@ -219,6 +219,19 @@ impl Connection {
         libc::pollfd { fd: self.stream.as_fd().as_raw_fd(), events: libc::POLLIN | writable, revents: 0 }
     }
 
+    pub fn is_logging_in(&self) -> bool {
+        self.opening_since.is_some() && !self.is_dialing() && !self.stream.is_handshaking()
+    }
+
+    pub fn is_older_than(&self, age: Duration, now: Instant) -> bool {
+        now > self.opened_at + age
+    }
+
+    /// Whether its server has lately refused a connection for lack of room.
+    pub fn is_to_full_server(&self, now: Instant) -> bool {
+        self.record.is_some_and(|record| record.is_full(now))
+    }
+
     /// When the current stage of opening runs out of time. The addresses of a name share the timeout.
     pub fn opening_deadline(&self, timeout: Duration) -> Option<Instant> {
         let since = self.opening_since?;
@@ -334,7 +347,12 @@ impl Connection {
     fn heed_error(&mut self, start: usize) -> Result {
         let Some(line) = Reply(&self.inbox[start..]).error() else { return Ok(()) };
         match line.code() {
-            ErrorCode::TooManyClients if !self.has_answered => return Err(Failure::unreached(line.text())),
+            ErrorCode::TooManyClients if !self.has_answered => {
+                if let Some(record) = self.record {
+                    record.note_full(Instant::now());
+                }
+                return Err(Failure::server_full(line.text()));
+            }
             // The server may be about to hang up.
             ErrorCode::ProtocolError | ErrorCode::NoAuth => self.is_reusable = false,
             // A new socket, to a name looked up afresh, may reach the new primary.

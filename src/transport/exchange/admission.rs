@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::borrowing::InLine;
 use super::{Exchange, timed_out_unsent};
-use crate::config::Role;
+use crate::config::{Role, SocketRules};
 use crate::resp::encode;
 use crate::shared::{self, Admission, Caller, Event, Probe, Silence, Symptom, budget};
 use crate::system::Instant;
@@ -62,13 +62,13 @@ impl ServerBatch {
     }
 
     /// Whether a new connection needs an answer from the server within `connect_timeout`.
-    fn opening_needs_answer(&self) -> bool {
+    fn opening_needs_answer(&self, rules: &SocketRules) -> bool {
         let server = &self.server;
         let needs_setup = server.credentials.is_some()
             || server.client_name.is_some()
             || server.role != Role::Unchecked
             || self.dbs.iter().any(|&db| db != 0);
-        server.tls.is_some() || needs_setup
+        server.tls.is_some() || (needs_setup && !rules.logs_in_under_read_timeout)
     }
 }
 
@@ -92,7 +92,7 @@ impl Exchange<'_> {
         let brief_wait = BRIEF_PROBE.max(record.counters.latency().median().saturating_mul(ROUND_TRIPS_OF_PROBE));
         let connect_timeout = if has_socket { whole_time } else { batch.connect_timeout.min(whole_time) };
         let caller = Caller {
-            timeout: if batch.opening_needs_answer() { connect_timeout } else { whole_time },
+            timeout: if batch.opening_needs_answer(&self.options.owner.rules) { connect_timeout } else { whole_time },
             connect_timeout,
             brief_wait,
             skips_pause: batch.exemption == Exemption::FromPause,

@@ -48,7 +48,6 @@ impl Exchange<'_> {
     /// Starts the batch if its turn has come, and otherwise has it wait.
     pub(super) fn borrow(&mut self, index: usize, mut line: InLine, lease: Lease) {
         let (is_long, batch) = (self.is_long(index), &self.batches[index]);
-        self.options.owner.note_borrowed(&batch.server, false);
         let mut permit = line.turn.take_permit(self.now);
         if permit.is_none() && !is_long && line.turn.join_line(self.options.deadline) {
             permit = line.turn.take_permit(self.now);
@@ -57,9 +56,13 @@ impl Exchange<'_> {
             return if is_long { self.connect(index, lease, None) } else { self.wait_in_line(index, line) };
         };
         line.turn.leave_line();
-        while let Some(parked) = permit.take_socket(self.now) {
+        let owner = self.options.owner;
+        let has_borrowed = owner.has_borrowed(&batch.server);
+        owner.note_borrowed(&batch.server, false);
+        let ignores_idle_timeout = owner.rules.keeps_while_alive && owner.has_reached(&batch.server);
+        while let Some(parked) = permit.take_socket(ignores_idle_timeout, self.now) {
             let mut connection = Connection::unparked(parked, &batch.server, batch.record);
-            if connection.is_fit_for(batch, self.now) {
+            if (has_borrowed || owner.may_start_on(&connection, self.now)) && connection.is_fit_for(batch, self.now) {
                 return self.start(InFlight::new(index, connection, lease, (!is_long).then(|| Box::new(permit))));
             }
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::config::SocketRules;
 use crate::shared::Event;
 use crate::system::Instant;
 use crate::transport::connection::Connection;
@@ -50,7 +51,10 @@ impl InFlight {
         if is_probe_dialing { batch.connect_timeout.min(LONGEST_PROBE_DIAL) } else { batch.connect_timeout }
     }
 
-    pub fn opening_deadline(&self, batch: &ServerBatch) -> Option<Instant> {
+    pub fn opening_deadline(&self, batch: &ServerBatch, rules: &SocketRules) -> Option<Instant> {
+        if rules.logs_in_under_read_timeout && self.connection.is_logging_in() {
+            return None;
+        }
         self.connection.opening_deadline(self.opening_limit(batch))
     }
 

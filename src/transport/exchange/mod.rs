@@ -165,7 +165,7 @@ impl Exchange<'_> {
             return;
         }
         for entry in &self.in_flight {
-            let opening = entry.opening_deadline(&self.batches[entry.batch]);
+            let opening = entry.opening_deadline(&self.batches[entry.batch], &self.options.owner.rules);
             until = opening.map_or(until, |opening| opening.min(until));
         }
         if background::is_current_thread() {
@@ -215,7 +215,8 @@ impl Exchange<'_> {
         for position in (0..self.in_flight.len()).rev() {
             let entry = &mut self.in_flight[position];
             let batch = &self.batches[entry.batch];
-            let is_slow_to_open = entry.opening_deadline(batch).is_some_and(|at| self.now >= at);
+            let is_slow_to_open =
+                entry.opening_deadline(batch, &self.options.owner.rules).is_some_and(|at| self.now >= at);
             if !is_over && !is_slow_to_open {
                 continue;
             }
@@ -256,6 +257,7 @@ impl Exchange<'_> {
         batch.count_call(batch.is_finished && !self.options.blocks);
         if batch.is_finished {
             batch.note_answer(self.now);
+            self.options.owner.note_reached(&batch.server);
         }
         if !connection.is_reusable || batch.is_probe {
             return;

@@ -3,10 +3,10 @@ use std::net::TcpListener;
 use super::*;
 use crate::config::{Credentials, Host};
 
-const ONE: Holder = Holder { id: 1, thread: 0, is_persistent: true, shares: false };
-const OTHER: Holder = Holder { id: 2, thread: 0, is_persistent: true, shares: false };
-const FLEETING: Holder = Holder { id: 3, thread: 0, is_persistent: false, shares: false };
-const ELSEWHERE: Holder = Holder { id: 4, thread: u64::MAX, is_persistent: true, shares: false };
+const ONE: Holder = Holder { id: 1, thread: 0, is_persistent: true, shares: false, keeps_connections: false };
+const OTHER: Holder = Holder { id: 2, ..ONE };
+const FLEETING: Holder = Holder { id: 3, is_persistent: false, ..ONE };
+const ELSEWHERE: Holder = Holder { id: 4, thread: u64::MAX, ..ONE };
 
 struct Fixture {
     pool: Pool,

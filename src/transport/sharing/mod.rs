@@ -11,6 +11,7 @@ mod label;
 mod lot;
 mod permit;
 
+use std::cell::Cell;
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,6 +37,11 @@ const OTHER_DESCRIPTORS: usize = 16;
 
 static SHARING: Mutex<Option<Arc<Sharing>>> = Mutex::new(None);
 static IS_ON: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// How many live objects of this thread must not lose their sockets for age.
+    static KEEPERS: Cell<usize> = const { Cell::new(0) };
+}
 
 /// The sockets that are open and idle, and the calls that have waited for one.
 pub type Counts = [(&'static str, usize); 3];
@@ -123,9 +129,22 @@ pub fn totals() -> Counts {
     shared::records().iter().map(|(_, record)| counts_of(record)).fold([("open", 0), ("idle", 0), ("waits", 0)], add)
 }
 
+pub(super) fn add_keeper() {
+    KEEPERS.set(KEEPERS.get() + 1);
+}
+
+pub(super) fn remove_keeper() {
+    KEEPERS.set(KEEPERS.get().saturating_sub(1));
+}
+
+/// After a request, some of whose objects may never have been destroyed.
+pub(super) fn forget_keepers() {
+    KEEPERS.set(0);
+}
+
 /// Closes the parked sockets that the load no longer needs. One worker does it each second, for all.
 pub fn shrink_now_and_then(now: Instant) {
-    let Some(sharing) = sharing() else { return };
+    let Some(sharing) = sharing().filter(|_| KEEPERS.get() == 0) else { return };
     if sharing.shrinking.all()[0].is_due(now, SHRINK_EVERY) {
         Lot::all_in_use(&sharing).for_each(|lot| lot.shrink(now));
     }

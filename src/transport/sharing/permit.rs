@@ -80,12 +80,12 @@ impl Drop for Turn {
 
 impl Permit {
     /// The first parked socket that has our identity. The others go to the back.
-    pub fn take_socket(&self, now: Instant) -> Option<(OwnedFd, Label)> {
+    pub fn take_socket(&self, ignores_idle_timeout: bool, now: Instant) -> Option<(OwnedFd, Label)> {
         let (queue, mut left) = (self.lot.queue(), None);
         loop {
             let (socket, bytes) = queue.pop()?;
             let label = Label::from_bytes(bytes);
-            if now > Instant::from_bits(label.last_used) + self.idle_timeout {
+            if !ignores_idle_timeout && now > Instant::from_bits(label.last_used) + self.idle_timeout {
                 continue;
             }
             if label.identity == self.identity {

@@ -9,6 +9,7 @@ use crate::command::{self, Batch, Routing};
 use crate::config::{Address, Options};
 use crate::exec::{Client, Common, Proof, SendOptions};
 use crate::php::classes::commands::Run;
+use crate::php::classes::options::OPT_CACHE;
 use crate::php::classes::prelude::*;
 use crate::php::classes::results::Results;
 use crate::php::engine::Map;
@@ -48,6 +49,7 @@ impl Array<'_> {
         (options.connect_timeout, options.read_timeout, options.prefix) =
             (own.connect_timeout, own.read_timeout, own.prefix.clone());
         options.cache = Rc::clone(&own.cache);
+        options.reconnect = own.reconnect;
         for old in self.state.previous.iter().flat_map(|(_, addresses)| addresses) {
             let current = addresses.iter().find(|address| address.is_same_server(old));
             options.previous.push(current.cloned().unwrap_or(Address { db: addresses[0].db, ..old.clone() }));
@@ -208,12 +210,21 @@ fn flush(call: &Call<'_>) -> Result<Zval> {
 fn select(call: &Call<'_>) -> Result<Zval> {
     let array = Array::of(call)?;
     // Opens the connections side by side. Each object then finds its own, and reports its own failure.
-    let _ = array.client()?.prove(0..array.host_count() as Place, Proof::Login);
+    let _ = array.client()?.prove(&Vec::from_iter(0..array.host_count() as Place), Proof::Login);
     call_each_instance(call)
 }
 
 fn call_each_instance(call: &Call<'_>) -> Result<Zval> {
+    // Our own option takes an array, where phpredis's take a string.
+    let is_cache_option = call.method.name == "setOption" && call.arguments()[0].long() == Some(OPT_CACHE);
+    let cast = if is_cache_option { None } else { Some(values_of(call)?) };
     let array = Array::of(call)?;
-    let on = |host| array.call_on(host, call.method.name.as_bytes(), &mut own_arguments(call));
+    let on = |host| {
+        let mut arguments = match &cast {
+            Some(values) => values.iter().map(to_zval).collect::<Result<Vec<_>>>()?,
+            None => own_arguments(call),
+        };
+        array.call_on(host, call.method.name.as_bytes(), &mut arguments)
+    };
     array.by_host_name((0..array.host_count()).map(on).collect::<Result<_>>()?)
 }

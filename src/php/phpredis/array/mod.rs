@@ -7,7 +7,8 @@ mod ring;
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::errors::went_away;
+use super::casts::{to_float, to_int};
+use super::errors::{check_host_count, went_away};
 use super::link::{self, Link, REDIS_PORT, Target};
 use super::{ini, redis, signatures};
 use crate::command::{self, Access};
@@ -156,18 +157,20 @@ fn own_arguments(call: &Call<'_>) -> Vec<Zval> {
 fn construct(call: &Call<'_>) -> Result<Zval> {
     let (hosts, options, callbacks) = match call.arguments()[0].array() {
         Some(_) => given_settings(call)?,
-        None => named_settings(call, &String::from_utf8_lossy(arguments::loose(call, &call.arguments()[0])?.bytes()))?,
+        None => named_settings(&String::from_utf8_lossy(arguments::loose(call, &call.arguments()[0])?.bytes()))?,
     };
     let option = |name| options.get(name).unwrap_or(&Value::Null);
     let template = Target {
-        timeout: option("connect_timeout").float().unwrap_or(0.0),
-        read_timeout: option("read_timeout").float().unwrap_or(0.0),
+        timeout: to_float(option("connect_timeout")),
+        read_timeout: to_float(option("read_timeout")),
+        retry_interval: to_int(option("retry_interval")),
         is_persistent: option("pconnect").truthy(),
         credentials: link::credentials(option("auth"))?,
         ..Target::default()
     };
-    let owner = Rc::new(Owner::new(template.is_persistent.then_some(true)));
+    let owner = Rc::new(Owner::with_rules(template.is_persistent.then_some(true), template.socket_rules()));
     let ring_of = |hosts: &Value<'_>| -> Result<(Ring, Vec<Target>)> {
+        check_host_count(hosts)?;
         let hosts = hosts.items().map(|host| Ok(host.trimmed()?.to_owned())).collect::<Result<Vec<_>>>();
         let hosts = hosts.ok().filter(|hosts| !hosts.is_empty());
         let hosts = hosts.ok_or_else(|| Error::refused("RedisArray needs a list of hosts, each a string"))?;
@@ -211,11 +214,11 @@ fn given_settings(call: &Call<'_>) -> Result<Settings> {
     Ok((arguments::loose(call, &call.arguments()[0])?.into_owned(), Value::Array(options), callbacks))
 }
 
-fn named_settings(call: &Call<'_>, name: &str) -> Result<Settings> {
+fn named_settings(name: &str) -> Result<Settings> {
     if !engine::setting("redis.arrays.names").is_some_and(|names| names.split(',').any(|known| known.trim() == name)) {
         return Err(Error::refused(format!("redis.arrays.names does not have the array {}", name.escape_debug())));
     }
-    let entry = |setting: &str| ini::entry(call, &format!("redis.arrays.{}", setting.replace('_', "")), name);
+    let entry = |setting: &str| ini::entry(&format!("redis.arrays.{}", setting.replace('_', "")), name);
     let names = [
         "previous",
         "algorithm",
@@ -224,17 +227,25 @@ fn named_settings(call: &Call<'_>, name: &str) -> Result<Settings> {
         "lazy_connect",
         "connect_timeout",
         "read_timeout",
-        "consistent",
+        "retry_interval",
         "auth",
     ];
-    let options = names.into_iter().map(|option| Ok((option, entry(option)?))).collect::<Result<Vec<_>>>()?;
+    let mut options = names.into_iter().map(|option| Ok((option, entry(option)?))).collect::<Result<Vec<_>>>()?;
+    // To phpredis `true` and `on` are false here, and its keys are placed accordingly.
+    options.push(("consistent", Value::Bool(entry("consistent")?.bytes().starts_with(b"1"))));
     Ok((entry("hosts")?, Value::map(options), [to_zval(&entry("functions")?)?, to_zval(&entry("distributor")?)?]))
 }
 
 fn target_of(host: &str, template: &Target) -> Target {
-    let with_port = host.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?)));
-    let (name, port) = with_port.unwrap_or((host, if host.starts_with('/') { -1 } else { REDIS_PORT }));
-    Target { host: name.to_owned(), port, ..template.clone() }
+    let is_path = host.starts_with('/') || host.contains(":///");
+    let has_port =
+        !is_path && host.rsplit_once(':').is_some_and(|(_, port)| !port.starts_with("//") && !port.ends_with(']'));
+    let with_port = template.at_host_and_port(host).filter(|_| has_port);
+    with_port.unwrap_or_else(|| Target {
+        host: host.to_owned(),
+        port: if is_path { -1 } else { REDIS_PORT },
+        ..template.clone()
+    })
 }
 
 fn forward(call: &Call<'_>) -> Result<Zval> {

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 pub use transaction::SplitCall;
 
+use super::casts::{to_flag, to_float};
 use super::commands::{Refusal, checked_values, row_method, scan_method, submit, submit_row};
 use super::link::{self, Link, Target};
 use super::signatures::{self, Signature};
-use super::{ini, options, redis, subscribe};
+use super::{errors, ini, options, redis, subscribe};
 use crate::command::raw::FORWARDED;
 use crate::command::{self, Batch, Keys, Routing, Shape};
 use crate::config::ErrorMode;
@@ -54,41 +55,49 @@ fn construct(call: &Call<'_>) -> Result<Zval> {
     if call.arguments().len() < 2 {
         let name = String::from_utf8_lossy(values[0].bytes()).into_owned();
         for (value, setting) in values[1..].iter_mut().zip(["seeds", "timeout", "read_timeout", "persistent", "auth"]) {
-            *value = ini::entry(call, &format!("redis.clusters.{setting}"), &name)?;
+            *value = ini::entry(&format!("redis.clusters.{setting}"), &name)?;
         }
         if values[1].is_null() {
             return Err(Error::refused("Couldn't find seeds for cluster"));
         }
     }
-    let [timeout, read_timeout] = [2, 3].map(|at| values[at].float().unwrap_or(0.0));
+    let [timeout, read_timeout] = [2, 3].map(|at| to_float(&values[at]));
     for (what, seconds) in [("timeout", timeout), ("read timeout", read_timeout)] {
         if seconds > i32::MAX.into() {
             return Err(Error::refused(format!("Invalid {what}")));
         }
     }
     let credentials = link::credentials(&values[5])?.filter(|login| !login.password.is_empty());
-    let is_persistent = values[4].switch().unwrap_or(false);
+    let is_persistent = to_flag(&values[4]);
     let mut target = Target { timeout, read_timeout, is_persistent, credentials, ..Target::default() };
-    target.set_tls(&values[6])?;
+    target.set_stream_context(&values[6]);
     let client = open(&target, &values[1])?;
     // The slots are known from request to request, so this asks a node only the first time.
-    client
-        .route(0, client.deadline())
-        .map_err(|cause| Error::refused(format!("Couldn't map cluster keyspace using any provided seed: {cause}")))?;
+    // A lookup takes half of its time, and here no command follows it.
+    let deadline = client.deadline() + client.options().read_timeout;
+    client.route(0, deadline).map_err(unmapped)?;
     call.set_state(Link::attach(target, client));
     Ok(engine::null())
 }
 
+fn unmapped(cause: Error) -> Error {
+    Error::refused(format!("Couldn't map cluster keyspace using any provided seed: {cause}"))
+}
+
 fn open(target: &Target, seeds: &Value<'_>) -> Result<Client> {
+    errors::check_host_count(seeds)?;
     let mut addresses = Vec::new();
+    let mut last_failure = Error::refused("No valid seeds detected");
     for seed in seeds.items().filter_map(|seed| seed.trimmed().ok()) {
-        match seed.rsplit_once(':').and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?))) {
-            Some((host, port)) => addresses.push(Target { host, port, ..target.clone() }.address()?),
+        match target.at_host_and_port(seed).map(|seed| seed.address()) {
+            Some(Ok(address)) => addresses.push(address),
+            Some(Err(error)) if error.kind() == ErrorKind::Userland => return Err(error),
+            Some(Err(error)) => last_failure = unmapped(error),
             None => engine::warning("A seed that is not in host:port format is ignored")?,
         }
     }
     if addresses.is_empty() {
-        return Err(Error::refused("No valid seeds detected"));
+        return Err(last_failure);
     }
     let mut options = target.options(ErrorMode::AsRedisCluster)?;
     (options.longest_failover, options.format.nil_as_null) = (Some(LONGEST_FAILOVER), true);

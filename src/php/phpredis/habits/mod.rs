@@ -7,6 +7,7 @@ mod collections;
 mod server;
 mod strings;
 
+use super::casts::to_int;
 use crate::command::{Command, Shape};
 use crate::php::engine::Zval;
 use crate::value::{Pair, Value};
@@ -142,23 +143,6 @@ fn as_option<'v>((key, value): &Pair<'v>, names: &str) -> Option<Pair<'v>> {
 
 fn is_one_of(value: &Value<'_>, words: &str) -> bool {
     words.split(' ').any(|word| value.bytes().eq_ignore_ascii_case(word.as_bytes()))
-}
-
-/// PHP's `(int)` cast.
-pub fn to_int(value: &Value<'_>) -> i64 {
-    let leading_digits = || {
-        let text = value.bytes().trim_ascii_start();
-        let end = 1 + text.iter().skip(1).take_while(|byte| byte.is_ascii_digit()).count();
-        Value::from(text.get(..end)?).int()
-    };
-    match value {
-        Value::Bool(_) | Value::Array(_) => value.truthy().into(),
-        _ => value
-            .int()
-            .or(value.float().filter(|n| n.is_finite()).map(|n| n as i64))
-            .or_else(leading_digits)
-            .unwrap_or(0),
-    }
 }
 
 fn as_int<'v>(value: &Value<'v>) -> Value<'v> {
