@@ -138,6 +138,9 @@ impl<'a> Reads<'a> {
             return Read::Hit(reply.start);
         }
         link.count_miss();
+        if !link.could_keep(command) {
+            return Read::Miss(None);
+        }
         if !link.is_proven(demands) && !self.open(view, &link, &server, place) {
             return Read::Miss(None);
         }

@@ -140,6 +140,11 @@ impl Link {
         self.proof(demands).is_some()
     }
 
+    /// False if the command alone is larger than an entry may be.
+    pub fn could_keep(&self, command: &[u8]) -> bool {
+        command.len() <= self.cache.store.largest_entry
+    }
+
     pub fn ticket(&self, key: &[u8], demands: Demands) -> Ticket {
         self.want(demands);
         let version = self.cache.version_of(key) as u32;
