@@ -1,5 +1,7 @@
 //! PHP arguments to `Value`s and back. All userland code that an argument can run, runs here.
 
+use std::cell::Cell;
+
 use smallvec::SmallVec;
 
 use super::packing;
@@ -12,6 +14,11 @@ use crate::value::Value;
 
 /// Deep enough for a login in a sentinel's address in the `previous` option. It ends recursive arrays.
 const DEEPEST: usize = 7;
+/// An array can hold one array or one string many times at no cost to PHP, and converting makes a copy of each. So a
+/// call's arrays within arrays may have only this many entries together.
+const MOST_NESTED_ENTRIES: usize = 250_000;
+/// For the same reason: the bytes that a call's lists may hold together, unless PHP really holds about as many.
+const MOST_LISTED_BYTES: usize = 1 << 30;
 
 pub type Values<'a> = SmallVec<[Value<'a>; 4]>;
 
@@ -34,13 +41,17 @@ pub fn values_of<'a>(call: &'a Call<'_>) -> Result<Values<'a>> {
 #[inline]
 pub fn convert<'a>(call: &'a Call<'_>, packing: Packing) -> Result<Values<'a>> {
     let (arguments, mut values) = (call.arguments(), Values::new());
+    let size = &Size::default();
     for (position, param) in call.method.params.iter().enumerate() {
-        let argument = |position: usize| Argument { call, param, number: position as u32 + 1, packing };
+        let argument = |position: usize| Argument { call, param, number: position as u32 + 1, packing, size };
         values.push(match arguments.get(position) {
             _ if param.is_variadic => {
                 let rest = arguments.get(position..).unwrap_or_default();
                 let items = rest.iter().enumerate().map(|(index, item)| {
-                    Ok((Value::from(index), argument(position + index).variadic(item, index, rest.len())?))
+                    let argument = argument(position + index);
+                    let value = argument.variadic(item, index, rest.len())?;
+                    argument.count_bytes(value.bytes().len())?;
+                    Ok((Value::from(index), value))
                 });
                 Value::Array(items.collect::<Result<_>>()?)
             }
@@ -57,18 +68,25 @@ pub fn convert<'a>(call: &'a Call<'_>, packing: Packing) -> Result<Values<'a>> {
 
 /// The arguments of `__call`, as a list of texts.
 pub fn forwarded<'a>(call: &'a Call<'_>) -> Result<Value<'a>> {
-    let argument = Argument { call, param: &call.method.params[1], number: 2, packing: Packing::default() };
+    let argument = Argument {
+        call,
+        param: &call.method.params[1],
+        number: 2,
+        packing: Packing::default(),
+        size: &Size::default(),
+    };
     argument.each(&call.arguments()[1], |argument, item| argument.word(item))
 }
 
 /// A value that the first argument holds, as it is stored.
 pub fn packed<'a>(call: &Call<'_>, packing: Packing, given: &'a Zval) -> Result<Value<'a>> {
-    Argument { call, param: &call.method.params[0], number: 1, packing }.stored(given)
+    Argument { call, param: &call.method.params[0], number: 1, packing, size: &Size::default() }.stored(given)
 }
 
 /// Scalars and arrays that the first argument holds or names.
 pub fn loose<'a>(call: &Call<'_>, given: &'a Zval) -> Result<Value<'a>> {
-    Argument { call, param: &call.method.params[0], number: 1, packing: Packing::default() }.loose(given, 0)
+    Argument { call, param: &call.method.params[0], number: 1, packing: Packing::default(), size: &Size::default() }
+        .loose(given, 0)
 }
 
 /// What `engine::parse_query` has given: strings, and arrays that are at most `max_input_nesting_level` deep.
@@ -92,6 +110,7 @@ pub fn options_and<'a>(call: &'a Call<'_>, position: usize, name: &str) -> Resul
         param: &call.method.params[position],
         number: position as u32 + 1,
         packing: Packing::default(),
+        size: &Size::default(),
     };
     let (mut others, mut found) = (Vec::new(), engine::null());
     for (key, item) in engine::entries(given.array().ok_or_else(|| argument.wrong_type(given))?) {
@@ -105,11 +124,19 @@ pub fn options_and<'a>(call: &'a Call<'_>, position: usize, name: &str) -> Resul
     Ok((Value::Array(others), found))
 }
 
+/// What has been converted of one call so far.
+#[derive(Default)]
+struct Size {
+    nested_entries: Cell<usize>,
+    listed_bytes: Cell<usize>,
+}
+
 struct Argument<'c> {
     call: &'c Call<'c>,
     param: &'c Param,
     number: u32,
     packing: Packing,
+    size: &'c Size,
 }
 
 impl Argument<'_> {
@@ -222,7 +249,12 @@ impl Argument<'_> {
             (.., Some(number)) => Ok(Value::Float(number)),
             _ if given.is_null() => Ok(Value::Null),
             _ if given.is_array() && depth == DEEPEST => Err(self.error(ErrorKind::Value, "is nested too deep")),
-            _ if given.is_array() => self.each(given, |argument, item| argument.loose(item, depth + 1)),
+            _ if given.is_array() => {
+                if depth > 0 {
+                    self.count_nested_entries(given.array().map_or(0, |table| table.len()))?;
+                }
+                self.each(given, |argument, item| argument.loose(item, depth + 1))
+            }
             _ if given.is_object() && self.is_lenient() => Ok(self.text(given)?.unwrap_or("Object".into())),
             _ => self.element(given),
         }
@@ -236,16 +268,39 @@ impl Argument<'_> {
         let table = given.array().ok_or_else(|| self.wrong_type(given))?;
         let mut entries = Vec::with_capacity(table.len());
         for (key, item) in engine::entries(table) {
-            let key = key.long().map_or_else(|| engine::bytes_of(&key).unwrap_or_default().to_vec().into(), Value::Int);
+            let key: Value<'_> =
+                key.long().map_or_else(|| engine::bytes_of(&key).unwrap_or_default().to_vec().into(), Value::Int);
             // What a reference points at can be freed by a later `__toString`, so it is not borrowed.
             let item = if item.is_reference() {
                 convert(self, &item.dereference().shallow_clone())?.into_owned()
             } else {
                 convert(self, item)?
             };
+            self.count_bytes(key.bytes().len() + item.bytes().len())?;
             entries.push((key, item));
         }
         Ok(Value::Array(entries))
+    }
+
+    fn count_nested_entries(&self, count: usize) -> Result<()> {
+        let total = self.size.nested_entries.get() + count;
+        self.size.nested_entries.set(total);
+        if total > MOST_NESTED_ENTRIES {
+            return Err(
+                self.error(ErrorKind::Value, &format!("has more than {MOST_NESTED_ENTRIES} entries in nested arrays"))
+            );
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn count_bytes(&self, count: usize) -> Result<()> {
+        let total = self.size.listed_bytes.get() + count;
+        self.size.listed_bytes.set(total);
+        if total > MOST_LISTED_BYTES && total / 4 > engine::memory::used() {
+            return Err(self.error(ErrorKind::Value, "repeats its strings to more than 1 GiB"));
+        }
+        Ok(())
     }
 
     fn declared(&self) -> &Param {

@@ -39,7 +39,8 @@ fn array_cost(count: usize) -> usize {
     56 + allocation(count.next_power_of_two().max(16) * ELEMENT + 8)
 }
 
-fn used() -> usize {
+/// The bytes that PHP's allocator has taken from the system.
+pub fn used() -> usize {
     // SAFETY: a plain read of the allocator's counter.
     unsafe { api::zend_memory_usage(true) }
 }
