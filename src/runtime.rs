@@ -20,6 +20,7 @@ pub struct Hooks {
     pub working_directory: fn() -> Option<PathBuf>,
     pub warn: fn(&str),
     pub log: fn(&str),
+    pub before_blocking: fn(),
 }
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
@@ -101,6 +102,13 @@ pub fn log_deferred_warnings() {
 pub fn log(line: &str) {
     if let Some(hooks) = hooks() {
         (hooks.log)(line);
+    }
+}
+
+/// Says that the call is about to ask a server to wait.
+pub fn before_blocking() {
+    if let Some(hooks) = hooks() {
+        (hooks.before_blocking)();
     }
 }
 

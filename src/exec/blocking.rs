@@ -12,6 +12,7 @@ use crate::command::{Access, Batch, Request, Timeout};
 use crate::error::{Error, ErrorKind, Fault, Result};
 use crate::resp::{Reply, encode};
 use crate::routing::Place;
+use crate::runtime;
 use crate::system::signals::{HeldSignals, pause};
 use crate::system::{Instant, millis};
 use crate::transport::{Limit, sharing};
@@ -51,6 +52,7 @@ impl Client {
 impl Run<'_> {
     /// Adds the request's outcome. The time that it waits does not count against the commands after it.
     pub(super) fn block(&mut self, request: &Request, timeout_at: usize, place: Place, signals: &HeldSignals) {
+        runtime::before_blocking();
         let started = Instant::now();
         if request.spec.timeout == Some(Timeout::AckMillis) && sharing::is_on() {
             self.gather_writes(place);

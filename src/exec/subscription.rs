@@ -10,6 +10,7 @@ use crate::command::label;
 use crate::error::{Error, ErrorKind, Result};
 use crate::resp::{Reply, encode};
 use crate::routing::{Place, Route};
+use crate::runtime;
 use crate::system::Instant;
 use crate::transport::{Claim, ExchangeOptions, Limit, Linger, Pin, ServerBatch, exchange};
 
@@ -89,6 +90,7 @@ fn full_name(client: &Client, name: &[u8]) -> Vec<u8> {
 impl Subscription {
     /// Nothing is sent before the first `receive`.
     pub fn new(client: &Client, binding: Option<Binding>, names: &[Vec<u8>], kind: NameKind) -> Result<Self> {
+        runtime::before_blocking();
         let mut subscription = Self { pin: Pin::unique(), kind, links: Vec::new() };
         subscription.join(client, binding, names).map(|_| subscription)
     }

@@ -39,6 +39,11 @@ pub struct JobTimer(Weak<Timer>);
 
 impl JobTimer {
     pub fn start(work: &Call<'_>, limit: Duration) -> Result<Self> {
+        if engine::is_in_fiber() {
+            return Err(Error::value(
+                "option job_timeout: cannot be used in a Fiber, since it would interrupt whatever runs while a job is suspended",
+            ));
+        }
         let last_words = "redis_shard: a job has outlasted job_timeout and cannot be interrupted, so the worker exits";
         let watchdog = Watchdog::start(interrupt::interrupter(), last_words.to_owned())
             .map_err(|cause| Error::refused(format!("option job_timeout: cannot start its timer: {cause}")))?;

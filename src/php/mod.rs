@@ -10,6 +10,7 @@ mod phpredis;
 mod session;
 mod settings;
 mod stubs;
+mod swoole;
 
 use ext_php_rs::prelude::{ModuleBuilder, php_module};
 use ext_php_rs::zend::ModuleEntry;
@@ -40,6 +41,7 @@ fn start(_kind: i32, module_number: i32) -> i32 {
                 working_directory: engine::working_directory,
                 warn: engine::warn,
                 log: engine::log_error,
+                before_blocking: swoole::warn_of_blocking,
             });
             engine::register_settings(&settings::SETTINGS, module_number);
             let started = engine::serve_with(serve).and_then(|()| {
@@ -47,6 +49,7 @@ fn start(_kind: i32, module_number: i32) -> i32 {
                 start_sharing()?;
                 start_cache()?;
                 engine::interrupt::install(job_timer::on_interrupt);
+                engine::save_path::install();
                 engine::register(&stubs::all_classes());
                 engine::register_save_handler::<session::OwnHandler>("redis_shard")?;
                 if settings::is_on(settings::PHPREDIS) { phpredis::provide() } else { Ok(()) }
@@ -81,6 +84,7 @@ fn start_cache() -> Result<()> {
 
 extern "C" fn stop(_kind: i32, module_number: i32) -> i32 {
     engine::interrupt::uninstall();
+    engine::save_path::uninstall();
     engine::unregister_settings(module_number);
     status(engine::enter(|| {
         background::stop_all();

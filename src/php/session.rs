@@ -61,7 +61,7 @@ fn reported<T>(what: &str, result: Result<T>) -> Option<T> {
     // What the error handler throws stays pending for PHP.
     let _ = engine::warning(&format!("{what}: {error}"));
     if let Some(path) = engine::setting("session.save_path").filter(|path| may_hold_password(path)) {
-        engine::hide_save_path(path);
+        engine::save_path::hide(path);
     }
     None
 }

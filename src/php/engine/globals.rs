@@ -37,6 +37,11 @@ pub(super) fn current_frame() -> *mut api::zend_execute_data {
     unsafe { (*api::ext_php_rs_executor_globals()).current_execute_data }
 }
 
+pub fn is_in_fiber() -> bool {
+    // SAFETY: as above.
+    !unsafe { (*api::ext_php_rs_executor_globals()).active_fiber }.is_null()
+}
+
 pub(super) fn current_module() -> *mut *mut api::zend_module_entry {
     // SAFETY: as above.
     unsafe { &raw mut (*api::ext_php_rs_executor_globals()).current_module }

@@ -9,7 +9,7 @@ mod ini;
 pub mod interrupt;
 pub mod memory;
 mod module;
-mod save_path;
+pub mod save_path;
 mod session;
 mod unserialize;
 mod url;
@@ -19,11 +19,10 @@ pub use calls::*;
 pub use class::{Class, ClassKind, Constant, Declaration, Method, Property, register, serve_with};
 pub use ext_php_rs::types::Zval;
 pub use frame::{Call, give_state, held_in, hold_in, instantiate, new_object, property, set_property, state_of_object};
-pub use globals::{is_command_line, parse_query, setting, working_directory};
+pub use globals::{is_command_line, is_in_fiber, parse_query, setting, working_directory};
 pub use guard::{catching_fatal, enter, userland_error};
 pub use ini::{Setting, print_info, print_settings, register_settings, unregister_settings};
-pub use module::{is_extension_loaded, start_module};
-pub use save_path::hide_save_path;
+pub use module::{is_extension_loaded, is_in_swoole_coroutine, start_module};
 pub use session::{Opener, SaveHandler, end_sessions, register_save_handler};
 pub use unserialize::unserialize;
 pub use url::{Url, parse_url};
@@ -121,6 +120,12 @@ const FAILURE: std::ffi::c_int = -1;
 /// What a hook tells the engine.
 pub fn status(done: Option<()>) -> std::ffi::c_int {
     if done.is_some() { SUCCESS } else { FAILURE }
+}
+
+/// Null if no loaded library has it.
+fn symbol(name: &std::ffi::CStr) -> *mut std::ffi::c_void {
+    // SAFETY: it takes a C string, and only searches the loaded libraries.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }
 }
 
 /// For the engine's tables, which point at their names for the life of the process.

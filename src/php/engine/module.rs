@@ -1,10 +1,10 @@
-//! A second module, registered by this library.
+//! Other modules: those that PHP has loaded, and a second one that this library registers.
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CString, c_int, c_void};
 
 use ext_php_rs::zend::ModuleEntry;
 
-use super::{api, globals, lasting};
+use super::{api, globals, lasting, symbol};
 use crate::error::{Error, Result};
 
 /// Also true of an extension that php.ini lists later, since all are loaded before any starts.
@@ -12,6 +12,12 @@ pub fn is_extension_loaded(name: &str) -> bool {
     let name = CString::new(name).unwrap_or_default();
     // SAFETY: it takes a C string, and only looks at the engine's registry.
     !unsafe { api::zend_get_module_version(name.as_ptr()) }.is_null()
+}
+
+pub fn is_in_swoole_coroutine() -> bool {
+    let function = symbol(c"swoole_coroutine_is_in");
+    // SAFETY: this is the function's signature in swoole_coroutine_c_api.h, and it only reads Swoole's own state.
+    !function.is_null() && unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn() -> u8>(function)() } != 0
 }
 
 /// Only while our own module starts. What `start` registers belongs to the new module.

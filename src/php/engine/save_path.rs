@@ -1,78 +1,118 @@
-//! PHP quotes `session.save_path` in the warning that follows a handler's failure. This gives it `***` to quote instead.
+//! PHP quotes `session.save_path` in the warning or the `Error` that follows a handler's failure. If the path has a
+//! password, this module replaces it in that message.
 
-use std::cell::{Cell, RefCell};
-use std::ffi::{c_int, c_void};
-use std::mem::transmute;
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::cell::RefCell;
+use std::ffi::c_int;
 
-use ext_php_rs::types::ZendStr;
+use ext_php_rs::types::Zval;
+use memchr::memmem;
 
-use super::api;
-use super::session::symbol;
+use super::guard::catching_panic;
+use super::{api, bytes_of, enter, set_property, string};
+use crate::system::Mutex;
 
-const MASK: &str = "***";
+const MASK: &[u8] = b"***";
 
-static MASK_STRING: AtomicPtr<api::zend_string> = AtomicPtr::new(null_mut());
+type ThrowHook = Option<unsafe extern "C" fn(*mut api::zend_object)>;
+type ErrorObserver = unsafe extern "C" fn(c_int, *mut api::zend_string, u32, *mut api::zend_string);
 
-/// A change to the session extension's own copy of the setting.
-#[derive(Clone, Copy)]
-struct Swap {
-    field: *mut *mut c_void,
-    before: *mut c_void,
-    mask: *mut c_void,
-}
+/// The hook that was there before ours.
+static EARLIER_HOOK: Mutex<ThrowHook> = Mutex::new(None);
 
 thread_local! {
-    static SWAP: Cell<Option<Swap>> = const { Cell::new(None) };
-    static HIDDEN_PATH: RefCell<String> = const { RefCell::new(String::new()) };
+    /// The path as it is, and as `html_errors` shows it. Empty while nothing is hidden.
+    static HIDDEN: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+unsafe extern "C" {
+    fn zend_observer_error_register(observer: ErrorObserver);
 }
 
 /// At module start-up.
-pub(super) fn prepare() {
-    MASK_STRING.store(ZendStr::new_interned(MASK, true).into_raw(), Ordering::Relaxed);
-}
-
-/// Those of the calling thread. Null in a PHP without sessions.
-fn session_globals() -> *mut c_void {
-    let (id, find) = (symbol(c"ps_globals_id").cast::<c_int>(), symbol(c"ts_resource_ex"));
-    if id.is_null() || find.is_null() {
-        return symbol(c"ps_globals");
-    }
-    // SAFETY: these are the types in TSRM.h. The id is set at start-up, and null stands for the calling thread.
-    unsafe { transmute::<*mut c_void, unsafe extern "C" fn(c_int, *mut c_void) -> *mut c_void>(find)(*id, null_mut()) }
-}
-
-/// Until the request ends or the path is set again. The setting itself stays as it is.
-pub fn hide_save_path(path: String) {
-    let (field, string) = (session_globals().cast::<*mut c_void>(), MASK_STRING.load(Ordering::Relaxed));
-    if field.is_null() || string.is_null() {
-        return;
-    }
-    HIDDEN_PATH.set(path);
-    // SAFETY: the extension's globals start with the path, which they only borrow: as text, or since PHP 8.5 as a
-    // string. It is given a lasting value of that kind.
+pub fn install() {
+    // SAFETY: no other thread runs yet. Extensions chain their hooks in just this way.
     unsafe {
-        let mask = if cfg!(php85) { string.cast() } else { (&raw mut (*string).val).cast() };
-        if *field != mask {
-            SWAP.set(Some(Swap { field, before: field.replace(mask), mask }));
-        }
+        zend_observer_error_register(mask_warning);
+        *EARLIER_HOOK.lock() = (&raw mut api::zend_throw_exception_hook).replace(Some(mask_error));
     }
 }
 
-/// The mask comes back when a session is started again, or from a program that has read the path and set it again.
-pub(super) fn unmasked(path: String) -> String {
-    if path == MASK { HIDDEN_PATH.with_borrow(String::clone) } else { path }
+/// Before the library is unloaded. The engine drops its error observers by itself.
+pub fn uninstall() {
+    // SAFETY: no script runs any more.
+    unsafe { (&raw mut api::zend_throw_exception_hook).write(EARLIER_HOOK.lock().take()) };
+}
+
+/// Until the request ends. The setting itself stays as it is.
+pub fn hide(path: String) {
+    let escaped = path.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
+    // A shorter path has no room for both a host and a password.
+    if path.len() >= MASK.len() {
+        HIDDEN.set(vec![path, escaped]);
+    }
 }
 
 /// After a request.
-pub(super) fn restore() {
-    let Some(Swap { field, before, mask }) = SWAP.take() else { return };
-    HIDDEN_PATH.take();
-    // SAFETY: any change of the setting overwrites the field. So if it is still ours, its old value is still alive.
+pub(super) fn forget() {
+    HIDDEN.take();
+}
+
+/// `None` if the message does not quote the path. The result is no longer than the message.
+fn masked(message: &[u8]) -> Option<Vec<u8>> {
+    let mask = |path: &String| {
+        let start = memmem::find(message, path.as_bytes())?;
+        Some([&message[..start], MASK, &message[start + path.len()..]].concat())
+    };
+    HIDDEN.try_with(|forms| forms.borrow().iter().find_map(mask)).ok()?
+}
+
+/// The engine calls its observers before the user's error handler, the log and the display.
+unsafe extern "C" fn mask_warning(
+    _level: c_int,
+    _file: *mut api::zend_string,
+    _line: u32,
+    message: *mut api::zend_string,
+) {
+    // SAFETY: the message is a live string. It is changed only if its raiser has the one reference, so that it is
+    // neither interned nor a value of the program. It gets no longer, and it keeps its final NUL.
+    catching_panic(|| unsafe {
+        let is_private = (*message).gc.refcount == 1 && (*message).gc.u.type_info & api::GC_IMMUTABLE == 0;
+        if let Some(text) = masked((*message).as_bytes()).filter(|_| is_private) {
+            let bytes = (&raw mut (*message).val).cast::<u8>();
+            bytes.copy_from_nonoverlapping(text.as_ptr(), text.len());
+            bytes.add(text.len()).write(0);
+            (*message).len = text.len();
+            (*message).h = 0;
+        }
+    });
+}
+
+unsafe extern "C" fn mask_error(exception: *mut api::zend_object) {
+    let is_hiding = HIDDEN.try_with(|forms| !forms.borrow().is_empty()).unwrap_or(false);
+    // SAFETY: the exception is null or alive. `Error` declares `message`, so reading it runs no userland code.
     unsafe {
-        if *field == mask {
-            *field = before;
+        if is_hiding && exception.as_ref().is_some_and(|object| object.ce == api::zend_ce_error) {
+            enter(|| {
+                let mut object = Zval::new();
+                object.set_object(&mut *exception);
+                let mut scratch = Zval::new();
+                let name = "message";
+                let message = api::zend_read_property(
+                    api::zend_ce_error,
+                    exception,
+                    name.as_ptr().cast(),
+                    name.len(),
+                    true,
+                    &raw mut scratch,
+                );
+                if let Some(text) = message.as_ref().and_then(bytes_of).and_then(masked) {
+                    set_property(&object, None, name, string(&text));
+                }
+            });
+        }
+        let earlier = *EARLIER_HOOK.lock();
+        if let Some(earlier) = earlier {
+            earlier(exception);
         }
     }
 }

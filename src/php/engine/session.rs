@@ -6,7 +6,7 @@ use std::mem::{ManuallyDrop, transmute};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
-use super::{SUCCESS, api, catching_fatal, enter, lasting, save_path, status, string};
+use super::{SUCCESS, api, catching_fatal, enter, lasting, save_path, status, string, symbol};
 use crate::error::{Error, Result};
 
 /// An open session. `None` is a failure, which the handler has reported itself.
@@ -54,18 +54,12 @@ thread_local! {
     static OPEN: RefCell<Option<(String, Rc<dyn SaveHandler>)>> = const { RefCell::new(None) };
 }
 
-pub(super) fn symbol(name: &CStr) -> *mut c_void {
-    // SAFETY: it takes a C string, and only searches the loaded libraries.
-    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }
-}
-
 /// At module start-up. Does nothing in a PHP without sessions.
 pub fn register_save_handler<O: Opener>(name: &str) -> Result<()> {
     let (register, create_id) = (symbol(c"php_session_register_module"), symbol(c"php_session_create_id"));
     if register.is_null() || create_id.is_null() {
         return Ok(());
     }
-    save_path::prepare();
     let (name, open) = (lasting(name), open::<O>);
     let module =
         Module { name, open, close, read, write, destroy, collect_garbage, create_id, validate_id, update_timestamp };
@@ -78,7 +72,7 @@ pub fn register_save_handler<O: Opener>(name: &str) -> Result<()> {
 
 /// After a request. A userland handler that wraps ours and then throws or dies never closes it.
 pub fn end_sessions() {
-    save_path::restore();
+    save_path::forget();
     abandon();
 }
 
@@ -100,7 +94,7 @@ unsafe fn with_handler<T>(id: Text, work: impl FnOnce(&dyn SaveHandler, &[u8]) -
 unsafe extern "C" fn open<O: Opener>(slot: Slot, path: *const c_char, _name: *const c_char) -> c_int {
     let open = || {
         // SAFETY: the extension gives a C string, which is copied at once.
-        let path = save_path::unmasked(unsafe { CStr::from_ptr(path) }.to_string_lossy().into_owned());
+        let path = unsafe { CStr::from_ptr(path) }.to_string_lossy().into_owned();
         // `session_reset()` opens again, and must not lose its lock by that.
         if OPEN.with_borrow(|open| open.as_ref().is_none_or(|(known, _)| *known != path)) {
             abandon();
