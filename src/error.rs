@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use crate::resp::{ErrorCode, ErrorLine};
 
+const CROSS_SLOT_ADVICE: &str = "; the server keeps its keys in slots, so connect with RedisShard::cluster(), or set the \
+                                 option proxy, or give the keys or the queue a common {tag}";
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +88,8 @@ impl Error {
 
     pub fn from_reply(shard: String, line: ErrorLine<'_>) -> Self {
         let text = line.text();
-        Self::build(ErrorKind::Server, format!("{text} (on {shard})"), vec![shard], Some(text))
+        let advice = if line.code() == ErrorCode::CrossSlot { CROSS_SLOT_ADVICE } else { "" };
+        Self::build(ErrorKind::Server, format!("{text} (on {shard}){advice}"), vec![shard], Some(text))
     }
 
     pub fn value(message: impl Into<String>) -> Self {

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::recipes::session::{Change, Hosts, Locking, Session};
 
 /// For a request that has no `max_execution_time`.
-const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+const RENEWED_LEASE: Duration = Duration::from_secs(30);
 /// PHP's own default, in seconds.
 const DEFAULT_LIFETIME: i64 = 1440;
 
@@ -38,12 +38,16 @@ impl Opener for OwnHandler {
     }
 }
 
-/// With no `lease`, it is `max_execution_time`. That counts only CPU time, so a request may well outlive it.
+/// With no `lease`, it is `max_execution_time`. That counts only CPU time, so a request may well outlive it. With
+/// neither, the lock lasts as long as its request.
 pub fn locking(wait: Duration, lease: Duration) -> Locking {
-    let derived = || settings::value("max_execution_time").positive_seconds().unwrap_or(DEFAULT_LEASE);
     let may_outlive_lease = lease.is_zero();
-    let lease = if may_outlive_lease { derived() } else { lease.max(Duration::from_millis(1)) };
-    Locking { wait, pause: None, lease, may_outlive_lease }
+    let limit = if may_outlive_lease {
+        settings::value("max_execution_time").positive_seconds().ok()
+    } else {
+        Some(lease.max(Duration::from_millis(1)))
+    };
+    Locking { wait, pause: None, lease: limit.unwrap_or(RENEWED_LEASE), is_renewed: limit.is_none(), may_outlive_lease }
 }
 
 pub fn open(save_path: &str, settings: HandlerSettings) -> Option<Rc<dyn SaveHandler>> {

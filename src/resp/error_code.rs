@@ -23,6 +23,8 @@ pub enum ErrorCode {
     NoPermission,
     NoScript,
     KeyExists,
+    /// RESTORE was given a dump of another version or make of server.
+    UnreadableDump,
     NoSuchKey,
     UnknownCommand,
     TooManyClients,
@@ -33,13 +35,14 @@ pub enum ErrorCode {
 }
 
 /// The server's own opening words. A bare code is not enough, since a script may return one after it has written.
-const OPENINGS: [(&str, ErrorCode); 24] = [
+const OPENINGS: [(&str, ErrorCode); 27] = [
     ("MOVED ", ErrorCode::Moved),
     ("ASK ", ErrorCode::Ask),
     ("TRYAGAIN Multiple keys request", ErrorCode::TryAgain),
     ("CLUSTERDOWN The cluster", ErrorCode::ClusterDown),
     ("CLUSTERDOWN Hash slot", ErrorCode::ClusterDown),
     ("CROSSSLOT ", ErrorCode::CrossSlot),
+    ("ERR CROSSSLOT ", ErrorCode::CrossSlot),
     ("READONLY You can't write", ErrorCode::ReadOnly),
     ("UNBLOCKED ", ErrorCode::Unblocked),
     ("NOREPLICAS Not enough", ErrorCode::NoReplicas),
@@ -52,6 +55,8 @@ const OPENINGS: [(&str, ErrorCode); 24] = [
     ("NOPERM ", ErrorCode::NoPermission),
     ("NOSCRIPT ", ErrorCode::NoScript),
     ("BUSYKEY ", ErrorCode::KeyExists),
+    ("ERR DUMP payload version", ErrorCode::UnreadableDump),
+    ("ERR Bad data format", ErrorCode::UnreadableDump),
     ("ERR no such key", ErrorCode::NoSuchKey),
     ("ERR unknown command", ErrorCode::UnknownCommand),
     ("ERR max number of clients", ErrorCode::TooManyClients),

@@ -4,7 +4,6 @@
 
 mod hosts;
 mod lock;
-mod token;
 
 pub use hosts::Hosts;
 pub use lock::Locking;
