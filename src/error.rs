@@ -54,6 +54,8 @@ pub enum Fault {
     SetupRefused(String),
     /// The link was lost, or the reply did not come in time.
     Unanswered,
+    /// The server answered, and another server has taken its place since.
+    Replaced,
 }
 
 /// Cheap to clone, because one lost link fails every command that was on it.
@@ -90,6 +92,12 @@ impl Error {
         let text = line.text();
         let advice = if line.code() == ErrorCode::CrossSlot { CROSS_SLOT_ADVICE } else { "" };
         Self::build(ErrorKind::Server, format!("{text} (on {shard}){advice}"), vec![shard], Some(text))
+    }
+
+    /// For a write that the old primary has acknowledged.
+    pub fn primary_replaced(shard: &str) -> Self {
+        let error = Self::on_shard(ErrorKind::OutcomeUnknown, shard, "a failover has replaced this primary");
+        error.with_remark(ErrorKind::OutcomeUnknown, "the write may have been lost").with_fault(Some(Fault::Replaced))
     }
 
     pub fn value(message: impl Into<String>) -> Self {
@@ -147,6 +155,10 @@ impl Error {
 
     pub fn fault(&self) -> Option<&Fault> {
         self.0.fault.as_ref()
+    }
+
+    pub fn is_server_replaced(&self) -> bool {
+        matches!(self.fault(), Some(Fault::Replaced))
     }
 
     /// The message without its remark.

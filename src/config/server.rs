@@ -73,11 +73,27 @@ pub enum Role {
     Replica,
     /// It also has to be told to serve reads.
     ClusterReplica,
+    /// A replica that has been in step before. It is read from only while its primary is down.
+    DetachedReplica,
+    DetachedClusterReplica,
 }
 
 impl Role {
     pub fn is_replica(self) -> bool {
-        matches!(self, Self::Replica | Self::ClusterReplica)
+        !matches!(self, Self::Unchecked | Self::Primary)
+    }
+
+    pub fn is_cluster_replica(self) -> bool {
+        matches!(self, Self::ClusterReplica | Self::DetachedClusterReplica)
+    }
+
+    pub fn is_detached(self) -> bool {
+        matches!(self, Self::DetachedReplica | Self::DetachedClusterReplica)
+    }
+
+    /// For a replica's role.
+    pub fn detached(self) -> Self {
+        if self.is_cluster_replica() { Self::DetachedClusterReplica } else { Self::DetachedReplica }
     }
 }
 

@@ -38,11 +38,11 @@ impl Client {
 
     pub(super) fn has_reached(&self, place: Place) -> bool {
         let owner = &self.common.owner;
-        self.topology.known_primary(place, owner).is_some_and(|(server, _)| owner.has_reached(&server))
+        self.topology.known_primary(place).is_some_and(|(server, _)| owner.has_reached(&server))
     }
 
     pub(super) fn forget_reached(&self, place: Place) {
-        if let Some((server, _)) = self.topology.known_primary(place, &self.common.owner) {
+        if let Some((server, _)) = self.topology.known_primary(place) {
             self.common.owner.forget_reached(&server);
         }
     }

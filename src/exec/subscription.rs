@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{Binding, Client};
 use crate::command::label;
+use crate::config::Server;
 use crate::error::{Error, ErrorKind, Result};
 use crate::resp::{Reply, encode};
 use crate::routing::{Place, Route};
@@ -225,6 +226,11 @@ impl Link {
         batch
     }
 
+    /// An old primary keeps its subscribers for some seconds, while the messages go to the new primary.
+    fn is_replaced(&self, client: &Client, server: &Arc<Server>) -> bool {
+        client.topology.router().is_replaced(self.place, server, Duration::ZERO, client.lookup(client.deadline()))
+    }
+
     /// Notes what was heard, and gives the failure if the link has failed.
     fn check(&mut self, client: &Client, batch: &ServerBatch, command: &str) -> Option<Error> {
         let (now, name) = (Instant::now(), || client.topology.name(self.place));
@@ -240,6 +246,9 @@ impl Link {
             (None, Some(failure)) => failure.naming(command, Limit::Read(client.options().read_timeout)).error(&name()),
             _ if batch.replies().any(is_ended_by_server) => {
                 Error::on_shard(ErrorKind::Connection, &name(), "a channel's slot has moved: subscribe again")
+            }
+            _ if self.is_replaced(client, &batch.server) => {
+                Error::on_shard(ErrorKind::Connection, &name(), "a failover has replaced the primary: subscribe again")
             }
             _ if now < self.asked_at? + client.options().read_timeout => return None,
             _ => client.waited_too_long(self.place, command, client.options().read_timeout),

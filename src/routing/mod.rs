@@ -3,6 +3,7 @@
 mod cluster;
 mod discovery;
 pub mod placement;
+mod refresh;
 mod replicas;
 mod sentinel;
 mod shards;
@@ -42,16 +43,19 @@ pub struct Route {
     pub connect_timeout: Duration,
     /// False where the server was named so long ago that only a connection from then can be trusted.
     pub may_connect: bool,
+    /// False while the server is being replaced, since it would acknowledge writes and then lose them.
+    pub takes_writes: bool,
 }
 
 impl Route {
     pub fn direct(server: Arc<Server>, lookup: Lookup<'_>) -> Self {
-        Self { server, db: 0, connect_timeout: lookup.connect_timeout, may_connect: true }
+        Self { server, db: 0, connect_timeout: lookup.connect_timeout, may_connect: true, takes_writes: true }
     }
 
     pub fn into_batch(self) -> ServerBatch {
         let mut batch = ServerBatch::new(self.server, self.connect_timeout);
         batch.may_connect = self.may_connect;
+        batch.takes_writes = self.takes_writes;
         batch
     }
 }
@@ -103,6 +107,9 @@ pub trait Router {
         is_due
     }
 
+    /// Whether `server` has lost `place` to another primary, or is about to. It has just been silent for `silence`.
+    fn is_replaced(&self, place: Place, server: &Arc<Server>, silence: Duration, lookup: Lookup<'_>) -> bool;
+
     /// Learns from an error reply of `server`.
     fn redirect(&self, place: Place, line: ErrorLine<'_>, server: &Arc<Server>) -> Option<Redirect>;
 
@@ -144,10 +151,25 @@ impl Topology {
 
     /// The primary and db of a place, as far as this process knows them with no I/O.
     #[inline(always)]
-    pub fn known_primary(&self, place: Place, owner: &Owner) -> Option<(Cow<'_, Arc<Server>>, u32)> {
+    pub fn known_primary(&self, place: Place) -> Option<(Cow<'_, Arc<Server>>, u32)> {
         match self {
-            Self::Shards(shards) => shards.known_primary(place, owner),
+            Self::Shards(shards) => shards.known_primary(place),
             Self::Cluster(cluster) => Some((Cow::Owned(cluster.known_primary(place)?), 0)),
+        }
+    }
+
+    /// Asks afresh whether `server` is the primary of `place`, with no failover under way.
+    pub fn confirm_primary(&self, place: Place, server: &Arc<Server>, lookup: Lookup<'_>) -> Result<bool> {
+        match self {
+            Self::Shards(shards) => shards.confirm_primary(place, server, lookup),
+            Self::Cluster(cluster) => cluster.confirm_primary(server, lookup),
+        }
+    }
+
+    pub fn replicas(&self, place: Place, lookup: Lookup<'_>) -> Vec<Route> {
+        match self {
+            Self::Shards(shards) => shards.replicas(place, lookup),
+            Self::Cluster(cluster) => cluster.replicas(place, lookup),
         }
     }
 

@@ -14,7 +14,8 @@ use crate::system::{Instant, random_index};
 pub(super) const LIST_LIFETIME: Duration = Duration::from_secs(10);
 const AVOIDED_FOR: Duration = Duration::from_secs(5);
 
-static FAILED_AT: Memo<Host, Instant> = Memo::empty();
+/// By host, and by whether it was tried as a detached replica.
+static FAILED_AT: Memo<(Host, bool), Instant> = Memo::empty();
 
 /// Only for commands that any copy of the data can answer.
 pub struct ReadRouter<'a> {
@@ -23,28 +24,42 @@ pub struct ReadRouter<'a> {
 }
 
 fn is_avoided(server: &Server) -> bool {
-    FAILED_AT.get(&server.host).is_some_and(|at| at.elapsed() < AVOIDED_FOR)
+    FAILED_AT.get(&(server.host.clone(), server.role.is_detached())).is_some_and(|at| at.elapsed() < AVOIDED_FOR)
+}
+
+fn avoid(server: &Server) {
+    FAILED_AT.set((server.host.clone(), server.role.is_detached()), Instant::now());
+}
+
+fn detached(route: Route) -> Route {
+    let server = Server::clone(&route.server).in_role(route.server.role.detached());
+    Route { server: Arc::new(server), ..route }
+}
+
+fn pick(mut routes: Vec<Route>) -> Option<Route> {
+    (!routes.is_empty()).then(|| routes.swap_remove(random_index(routes.len())))
 }
 
 impl Router for ReadRouter<'_> {
     fn route(&self, place: Place, lookup: Lookup<'_>) -> Result<Route> {
-        let mut replicas = match self.topology {
-            Topology::Shards(shards) => shards.replicas(place, lookup),
-            Topology::Cluster(cluster) => cluster.replicas(place, lookup),
-        };
-        replicas.retain(|replica| !is_avoided(&replica.server));
+        let (failed, mut healthy): (Vec<_>, Vec<_>) =
+            self.topology.replicas(place, lookup).into_iter().partition(|replica| is_avoided(&replica.server));
         let asks_primary_first = match self.read_from {
-            ReadFrom::Replica => replicas.is_empty(),
-            ReadFrom::Any => random_index(replicas.len() + 1) == 0,
+            ReadFrom::Replica => healthy.is_empty(),
+            ReadFrom::Any => random_index(healthy.len() + 1) == 0,
             ReadFrom::Primary | ReadFrom::PrimaryIfUp => true,
         };
-        if asks_primary_first {
-            let primary = self.topology.router().route(place, lookup);
-            if replicas.is_empty() || primary.as_ref().is_ok_and(|route| !is_avoided(&route.server)) {
-                return primary;
-            }
+        if !asks_primary_first {
+            return Ok(healthy.swap_remove(random_index(healthy.len())));
         }
-        Ok(replicas.swap_remove(random_index(replicas.len())))
+        let primary = self.topology.router().route(place, lookup);
+        if primary.as_ref().is_ok_and(|route| !is_avoided(&route.server)) {
+            return primary;
+        }
+        // With the primary down, no replica is in step, and yet they have the newest data that there is.
+        let any_detached =
+            || pick(failed.into_iter().map(detached).filter(|route| !is_avoided(&route.server)).collect());
+        pick(healthy).or_else(any_detached).map_or(primary, Ok)
     }
 
     fn failover(&self, place: Place) -> Failover {
@@ -52,21 +67,25 @@ impl Router for ReadRouter<'_> {
     }
 
     fn doubt(&self, place: Place, server: &Arc<Server>) {
-        FAILED_AT.set(server.host.clone(), Instant::now());
+        avoid(server);
         self.topology.router().doubt(place, server);
     }
 
     fn reconsider(&self, place: Place, server: &Arc<Server>, lookup: Lookup<'_>) -> bool {
         let is_news = !is_avoided(server);
-        FAILED_AT.set(server.host.clone(), Instant::now());
+        avoid(server);
         self.topology.router().reconsider(place, server, lookup) || is_news
+    }
+
+    fn is_replaced(&self, place: Place, server: &Arc<Server>, silence: Duration, lookup: Lookup<'_>) -> bool {
+        self.topology.router().is_replaced(place, server, silence, lookup)
     }
 
     fn redirect(&self, place: Place, line: ErrorLine<'_>, server: &Arc<Server>) -> Option<Redirect> {
         let redirect = self.topology.router().redirect(place, line, server)?;
         // It may follow another primary by now, and would then redirect again.
         if server.role.is_replica() {
-            FAILED_AT.set(server.host.clone(), Instant::now());
+            avoid(server);
         }
         Some(redirect)
     }

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Failover, Lookup, Place, Redirect, Route, Router, sentinel};
 use crate::config::{Address, Companions, Options, Server, Source};
 use crate::error::{Error, Result};
 use crate::resp::ErrorLine;
 use crate::routing::placement::{Key, Placement};
-use crate::transport::Owner;
 
 pub struct Shards {
     /// The current list, then the previous shards that are not in it.
@@ -154,11 +154,18 @@ impl Shards {
     }
 
     #[inline(always)]
-    pub(super) fn known_primary(&self, place: Place, owner: &Owner) -> Option<(Cow<'_, Arc<Server>>, u32)> {
+    pub(super) fn known_primary(&self, place: Place) -> Option<(Cow<'_, Arc<Server>>, u32)> {
         let address = self.addresses.get(place as usize)?;
         match &address.source {
             Source::Fixed(server) => Some((Cow::Borrowed(server), address.db)),
-            Source::Sentinel(group) => Some((Cow::Owned(sentinel::known_primary(group, owner)?), address.db)),
+            Source::Sentinel(group) => Some((Cow::Owned(sentinel::known_primary(group)?), address.db)),
+        }
+    }
+
+    pub(super) fn confirm_primary(&self, place: Place, server: &Arc<Server>, lookup: Lookup<'_>) -> Result<bool> {
+        match &self.address(place).source {
+            Source::Fixed(_) => Ok(true),
+            Source::Sentinel(group) => sentinel::confirm_primary(group, server, self.lookup_for(place, lookup)),
         }
     }
 
@@ -227,6 +234,13 @@ impl Router for Shards {
     fn doubt(&self, place: Place, server: &Arc<Server>) {
         if let (Source::Sentinel(group), false) = (&self.address(place).source, server.role.is_replica()) {
             sentinel::doubt(group);
+        }
+    }
+
+    fn is_replaced(&self, place: Place, server: &Arc<Server>, _: Duration, lookup: Lookup<'_>) -> bool {
+        match &self.address(place).source {
+            Source::Fixed(_) => false,
+            Source::Sentinel(group) => sentinel::is_replaced(group, server, self.lookup_for(place, lookup)),
         }
     }
 

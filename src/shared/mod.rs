@@ -7,27 +7,28 @@ mod breaker;
 pub mod budget;
 pub mod cache;
 mod counters;
+mod slots;
 mod throttle;
+mod topology;
 pub mod workers;
 
 use std::sync::Once;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 pub use breaker::{Admission, Breaker, Caller, Probe, Silence, Symptom, Uptime};
 use bytemuck::Zeroable;
 pub use counters::{Counters, Event, Latency};
+use slots::{SLOTS, Slots};
 pub use throttle::Throttle;
+pub use topology::TopologyView;
 
 use crate::config::Server;
 use crate::runtime;
 use crate::system::mapping::Mapping;
 use crate::system::{Instant, Mutex};
 
-const SLOTS: usize = 8192;
-/// How many slots in a row are tried for a new record.
-const LONGEST_SEARCH: usize = 256;
 /// Room for the longest host name and its port.
 const LONGEST_NAME: usize = 264;
 const FULL_FOR: Duration = Duration::from_secs(60);
@@ -36,9 +37,10 @@ static TABLE: Mutex<Option<Mapping<Table>>> = Mutex::new(None);
 
 #[derive(Zeroable)]
 struct Table {
-    /// A hash of the Unix user and the host, or 0 for a free slot. A slot is never freed.
-    keys: [AtomicU64; SLOTS],
+    record_slots: Slots,
     records: [Record; SLOTS],
+    view_slots: Slots,
+    views: [TopologyView; SLOTS],
 }
 
 /// One host, as the workers of one Unix user see it.
@@ -99,6 +101,22 @@ pub fn record_of(server: &Server) -> Option<&'static Record> {
     record
 }
 
+/// `key` is a hash that names a Sentinel group or a Cluster. `None` if there is no room for another view.
+pub fn topology_view(key: u64) -> Option<&'static TopologyView> {
+    static ONCE: Once = Once::new();
+    let table = table()?;
+    let position = table.view_slots.position_of(key, current_user());
+    if position.is_none() {
+        runtime::warn_once(&ONCE, || {
+            format!(
+                "this master has met about {SLOTS} Sentinel groups and Clusters, so it notices the failovers of later \
+                 ones only when a connection breaks, until it is reloaded"
+            )
+        });
+    }
+    Some(&table.views[position?])
+}
+
 /// The records of this Unix user, in the order of their names.
 pub fn records() -> Vec<(String, &'static Record)> {
     table().map_or_else(Vec::new, |table| table.records_of(current_user()))
@@ -106,12 +124,7 @@ pub fn records() -> Vec<(String, &'static Record)> {
 
 impl Table {
     fn record_of(&self, server: &Server, user: u32) -> Option<&Record> {
-        const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let key = (server.fingerprint ^ u64::from(user).wrapping_mul(SPREAD)).max(1);
-        let mut slots = (0..LONGEST_SEARCH).map(|step| (key as usize % SLOTS + step) % SLOTS);
-        let claim = |slot: usize| self.keys[slot].fetch_update(AcqRel, Acquire, |held| (held == 0).then_some(key));
-        let is_ours = |&slot: &usize| claim(slot).err().is_none_or(|taken_by| taken_by == key);
-        let record = &self.records[slots.find(is_ours)?];
+        let record = &self.records[self.record_slots.position_of(server.fingerprint, user)?];
         // Whoever finds it nameless writes the same bytes, so its first writer may die halfway.
         if record.name_length.load(Acquire) == 0 {
             let name = server.host.to_string();
@@ -123,8 +136,8 @@ impl Table {
     }
 
     fn records_of(&self, user: u32) -> Vec<(String, &Record)> {
-        let used = self.keys.iter().zip(&self.records).filter(|(key, _)| key.load(Acquire) != 0);
-        let mut named: Vec<_> = used.filter_map(|(_, record)| Some((record.name_for(user)?, record))).collect();
+        let used = self.record_slots.used_positions().map(|position| &self.records[position]);
+        let mut named: Vec<_> = used.filter_map(|record| Some((record.name_for(user)?, record))).collect();
         named.sort_by(|(one, _), (other, _)| one.cmp(other));
         named.dedup_by(|(one, _), (other, _)| one == other);
         named

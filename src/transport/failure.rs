@@ -12,6 +12,8 @@ pub enum Cause {
     Unreached,
     /// The circuit breaker is open.
     Avoided,
+    /// The batch has a write, and its server is being replaced.
+    FailingOver,
     LoginRefused,
     /// The db or the TLS handshake was refused.
     Misconfigured,
@@ -128,6 +130,10 @@ impl Failure {
         Self::new(Cause::Avoided, why.clone()).with_fault(Fault::Declined(why))
     }
 
+    pub(super) fn failing_over() -> Self {
+        Self::new(Cause::FailingOver, "a failover is under way, and the old primary would lose the write")
+    }
+
     /// The server has reached its `maxclients`.
     pub(super) fn server_full(reply: String) -> Self {
         Self::unreached(&reply).with_fault(Fault::Declined(reply))
@@ -152,7 +158,9 @@ impl Failure {
     /// The error of a command that changed nothing.
     pub fn error(&self, shard: &str) -> Error {
         let kind = match self.cause {
-            Cause::Unreached | Cause::Avoided | Cause::Lost | Cause::TimedOut => ErrorKind::Connection,
+            Cause::Unreached | Cause::Avoided | Cause::FailingOver | Cause::Lost | Cause::TimedOut => {
+                ErrorKind::Connection
+            }
             Cause::LoginRefused => ErrorKind::Auth,
             Cause::Misconfigured => ErrorKind::Misconfigured,
             Cause::MultiRefused => ErrorKind::Server,

@@ -54,6 +54,8 @@ pub struct ServerBatch {
     pub connect_timeout: Duration,
     /// False where only an open socket may be trusted to lead to the right server.
     pub may_connect: bool,
+    /// False while the server is being replaced. The batch then fails unsent if it `is_unrepeatable`.
+    pub takes_writes: bool,
     pub claim: Claim,
     /// It holds a command that may not be sent again, so a dead socket must be found first.
     pub is_unrepeatable: bool,
@@ -106,6 +108,7 @@ impl ServerBatch {
             server,
             connect_timeout,
             may_connect: true,
+            takes_writes: true,
             claim: Claim::Any,
             is_unrepeatable: false,
             transacts: false,

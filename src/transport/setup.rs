@@ -1,5 +1,6 @@
 //! The commands that must succeed on a connection before it is given any other.
 
+use std::ops::Range;
 use std::sync::Once;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -17,6 +18,8 @@ pub enum Setup {
     Role,
     /// Tells the role to a user who may not run ROLE.
     Hello,
+    /// Shows that a replica has data, though its primary is down.
+    HasSynced,
     /// Has a Cluster's replica serve reads.
     ReadOnly,
     Select(u32),
@@ -47,6 +50,8 @@ impl Setup {
         let (cause, what) = match (self, code) {
             (Self::Login | Self::Name | Self::ReadOnly | Self::Select(_), _) if reply.is("OK") => return Ok(None),
             (Self::Multi, None) | (Self::Instance, _) => return Ok(None),
+            (Self::HasSynced, None) if has_synced(reply) => return Ok(None),
+            (Self::HasSynced, None) => return Err(Failure::unreached("the replica has never been in step")),
             (Self::Role, None) if server.role.is_replica() && reply.fields::<4>()[3].is("connected") => {
                 return Ok(None);
             }
@@ -70,7 +75,7 @@ impl Setup {
             // With both denied, a replica shows itself only by READONLY.
             (Self::Hello, _) => return Ok(None),
             (Self::Multi, _) => (Cause::MultiRefused, "cannot start a transaction".to_owned()),
-            (Self::Role, _) => (Cause::Unreached, "cannot check the server's role".to_owned()),
+            (Self::Role | Self::HasSynced, _) => (Cause::Unreached, "cannot check the server's role".to_owned()),
             (Self::ReadOnly, _) => (Cause::Unreached, "cannot read from the replica".to_owned()),
             (_, code) if code.is_none_or(ErrorCode::is_passing) => (Cause::Unreached, "cannot connect".to_owned()),
             (Self::Login, _) => (Cause::LoginRefused, "login failed".to_owned()),
@@ -85,6 +90,16 @@ impl Setup {
         let words = explain(reply, server);
         Err(Failure::new(cause, format!("{what}: {words}{hint}")).with_fault(Fault::SetupRefused(words)))
     }
+}
+
+/// Reads INFO replication.
+fn has_synced(info: Reply<'_>) -> bool {
+    // A replica that has never had a link gives -1, or in Redis 6.2 the seconds since 1970.
+    const PLAUSIBLE_SECONDS: Range<i64> = 0..1_000_000_000;
+    let text = info.text().unwrap_or_default();
+    let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    let down_for = field("master_link_down_since_seconds").and_then(|seconds| seconds.parse().ok());
+    field("master_link_status") == Some("up") || down_for.is_some_and(|seconds| PLAUSIBLE_SECONDS.contains(&seconds))
 }
 
 /// The server's words, without the password.

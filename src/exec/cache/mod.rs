@@ -41,7 +41,7 @@ impl Client {
         let (options, key) = (self.options(), batch.arguments(request).key(0));
         let mut view = self.cache.get(&options).filter(|view| view.covers(key.full))?;
         let place = self.place_of_read(request, key, binding);
-        let (server, db) = self.topology.known_primary(place, &self.common.owner)?;
+        let (server, db) = self.topology.known_primary(place)?;
         let link = view.link(&server, &options)?;
         let reply = link.get(db, &batch.bytes[request.wire.clone()], self.demands(&options), out)?;
         (reply.len() <= SURELY_FITS || fits(&out[reply.clone()], &mut runtime::memory_room())).then(|| {

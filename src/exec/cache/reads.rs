@@ -154,11 +154,7 @@ impl<'a> Reads<'a> {
 
     /// If it cannot be found, sending the read will say why.
     fn primary_of(&self, place: Place) -> Option<(Arc<Server>, u32)> {
-        let known = self
-            .client
-            .topology
-            .known_primary(place, &self.client.common.owner)
-            .map(|(server, db)| (server.into_owned(), db));
+        let known = self.client.topology.known_primary(place).map(|(server, db)| (server.into_owned(), db));
         known.or_else(|| self.client.route(place, self.options.deadline).ok().map(|route| (route.server, route.db)))
     }
 

@@ -21,6 +21,8 @@ use crate::routing::{Failover, Place, Route};
 use crate::transport::{Claim, ExchangeOptions, Linger, ServerBatch, exchange};
 
 const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
+/// No failover fits into a shorter wait for a reply.
+const SHORTEST_STALL_NANOS: u64 = 100_000_000;
 
 type ServerBatches = SmallVec<[ServerBatch; 1]>;
 
@@ -148,6 +150,11 @@ impl<'a> Rounds<'a> {
         for group in unanswered.chunk_by(|(one, _), (other, _)| one == other) {
             let (positions, indexes): (Vec<usize>, Vec<usize>) = group.iter().copied().unzip();
             self.settle_unanswered(&indexes, &batches[positions[0]]);
+        }
+        for (position, batch) in batches.iter().enumerate() {
+            if batch.took_nanos > SHORTEST_STALL_NANOS && batch.is_unrepeatable && !self.sender.blocks {
+                self.distrust_replaced_primary(position, batch);
+            }
         }
         if batches.iter().any(|batch| batch.has_error_replies || batch.failure.is_some()) {
             self.forget_writes_that_did_not_run(first_source);

@@ -10,7 +10,7 @@ use crate::config::Server;
 use crate::error::{Error, ErrorKind, Fault};
 use crate::exec::answers::Outcome;
 use crate::exec::retry::{self, Allowance, Setback};
-use crate::exec::sender::{Part, Progress};
+use crate::exec::sender::{Part, Progress, Sender};
 use crate::resp::{ErrorCode, ErrorLine, Reply};
 use crate::routing::{Place, Redirect};
 use crate::system::Instant;
@@ -84,7 +84,8 @@ impl Rounds<'_> {
                 let is_stand_in = self.asked_server(index) == Some(&batch.server) || batch.server.role.is_replica();
                 let name = if is_stand_in { batch.server.host.to_string() } else { router.name(part.place) };
                 let error = if is_in_doubt(part) { failure.error_after_write(&name) } else { failure.error(&name) };
-                if matches!(error.kind(), ErrorKind::Connection | ErrorKind::OutcomeUnknown) && !is_avoided {
+                let is_link_failure = matches!(error.kind(), ErrorKind::Connection | ErrorKind::OutcomeUnknown);
+                if is_link_failure && !is_avoided && failure.cause != Cause::FailingOver {
                     router.doubt(part.place, &batch.server);
                 }
                 error
@@ -92,6 +93,7 @@ impl Rounds<'_> {
             let setback = match failure.cause {
                 _ if is_avoided && !has_other_route => Setback::Final,
                 Cause::Unreached | Cause::Avoided => Setback::Unreached,
+                Cause::FailingOver => Setback::Redirected,
                 Cause::Lost if is_any_in_doubt => Setback::Final,
                 Cause::Lost if part.sent_with <= batch.sent => Setback::LostRead,
                 Cause::Lost => Setback::LostUnsent,
@@ -99,6 +101,23 @@ impl Rounds<'_> {
             };
             self.parts[index].needs_connection = setback != Setback::Final && !failure.is_past_deadline();
             self.fail_or_retry(index, error.clone(), setback, Progress::Due);
+        }
+    }
+
+    /// A primary that wakes from a stall acknowledges the writes that were waiting, even if it has been replaced.
+    #[cold]
+    pub(super) fn distrust_replaced_primary(&mut self, position: usize, batch: &ServerBatch) {
+        let Sender { router, lookup, .. } = *self.sender;
+        let is_acknowledged = |(part, outcome): &(&Part, &mut Outcome)| {
+            let is_of_batch = part.progress == Progress::EndedThisRound && part.server_batch as usize == position;
+            is_of_batch && part.access == Access::Write && matches!(outcome, Outcome::Reply(_))
+        };
+        let mut writes =
+            self.parts.iter().zip(&mut self.answers.outcomes[self.first..]).filter(is_acknowledged).peekable();
+        let Some(place) = writes.peek().map(|(part, _)| part.place) else { return };
+        if router.is_replaced(place, &batch.server, Duration::from_nanos(batch.took_nanos), lookup) {
+            let error = Error::primary_replaced(&batch.server.host.to_string());
+            writes.for_each(|(_, outcome)| *outcome = Outcome::Failed(error.clone()));
         }
     }
 

@@ -52,7 +52,7 @@ fn in_its_words(error: &Error) -> String {
         Some(Fault::SetupRefused(words)) => words.clone(),
         Some(Fault::Unanswered) => format!("read error on connection to {server}{}", error.remark()),
         None if error.kind() == ErrorKind::Unconstructed => went_away().to_string(),
-        None => reply_or_message(error),
+        Some(Fault::Replaced) | None => reply_or_message(error),
     }
 }
 

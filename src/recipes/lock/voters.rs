@@ -158,6 +158,11 @@ impl Router for BallotRouter<'_> {
         topology.router().doubt(place, server);
     }
 
+    fn is_replaced(&self, position: Place, server: &Arc<Server>, silence: Duration, lookup: Lookup<'_>) -> bool {
+        let (topology, place) = self.voter(position);
+        topology.router().is_replaced(place, server, silence, lookup)
+    }
+
     fn redirect(&self, position: Place, line: ErrorLine<'_>, server: &Arc<Server>) -> Option<Redirect> {
         let (topology, place) = self.voter(position);
         topology.router().redirect(place, line, server)

@@ -1,5 +1,6 @@
 //! A Redis Cluster. All objects of a process that have the same seeds share what is known of it.
 
+mod seeds;
 mod slot_map;
 
 use std::collections::HashSet;
@@ -9,17 +10,20 @@ use std::time::Duration;
 use slot_map::SlotMap;
 
 use super::replicas::LIST_LIFETIME;
-use super::{Failover, Lookup, Place, Redirect, Route, Router, discovery};
+use super::{Failover, Lookup, Place, Redirect, Route, Router, discovery, refresh};
 use crate::config::{Address, Layout, Options, Server, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memo::Memo;
 use crate::resp::{ErrorCode, ErrorLine};
 use crate::routing::placement::slot::SLOTS;
-use crate::system::{Instant, Mutex};
+use crate::shared::TopologyView;
+use crate::system::{Instant, Mutex, MutexGuard};
 use crate::transport::ServerBatch;
 
 /// A map this young is not read again for a MOVED, or for a slot that nobody serves.
 const FRESH_FOR: Duration = Duration::from_secs(1);
+/// A Cluster replaces no primary that was silent for less, unless its node timeout is unusually short.
+const SHORTEST_FAILOVER: Duration = Duration::from_secs(1);
 const SEEDS_AT_ONCE: usize = 16;
 const NODES_AT_ONCE: usize = 3;
 const UNKNOWN_ENDPOINT: &str = "the cluster names a primary \"?\", so it cannot be reached: give every node a \
@@ -37,9 +41,20 @@ struct Known {
     doubted: Option<Arc<Server>>,
     /// The servers of the places past the slots. It only grows, so that such a place never changes its meaning.
     nodes: Vec<Arc<Server>>,
+    view: Option<&'static TopologyView>,
+    /// The digest of the last map that this process had from the seeds.
+    seen_digest: u64,
+    /// Until then, a new digest in the view is no reason to ask the seeds.
+    retry_seeds_at: Option<Instant>,
 }
 
 impl Known {
+    fn take_map(&mut self, map: SlotMap) {
+        self.map = map;
+        self.read_at = Some(Instant::now());
+        self.doubted = None;
+    }
+
     fn server(&self, place: Place) -> Option<&Arc<Server>> {
         match (place as usize).checked_sub(SLOTS) {
             Some(index) => self.nodes.get(index),
@@ -79,7 +94,9 @@ impl Cluster {
             Source::Sentinel(_) => Err(Error::value("a seed of Redis Cluster cannot be given by Sentinel")),
         };
         let seeds = addresses.iter().map(seed).collect::<Result<Vec<_>>>()?;
-        Ok(Self { known: CLUSTERS.get_or_build(seeds.clone(), |_| Arc::default()), seeds })
+        let unknown =
+            |seeds: &Vec<_>| Arc::new(Mutex::new(Known { view: refresh::view_of(seeds, ""), ..Known::default() }));
+        Ok(Self { known: CLUSTERS.get_or_build(seeds.clone(), unknown), seeds })
     }
 
     pub fn seeds(&self) -> &[Arc<Server>] {
@@ -93,6 +110,7 @@ impl Cluster {
 
     /// Reads the map afresh, since no redirect would tell of a primary that an old one lacks.
     pub fn one_slot_per_primary(&self, lookup: Lookup<'_>) -> Result<Vec<Place>> {
+        drop(self.current(lookup));
         self.read_map(lookup)?;
         let known = self.known.lock();
         if known.map.has_unknown_endpoint {
@@ -116,12 +134,30 @@ impl Cluster {
 
     pub(super) fn known_primary(&self, place: Place) -> Option<Arc<Server>> {
         let known = self.known.lock();
-        known.read_at.and(known.server(place).cloned())
+        known.read_at.and(known.server(place).cloned()).filter(|_| known.agrees_with_seeds())
+    }
+
+    /// What is known, once the seeds have had their say.
+    fn current(&self, lookup: Lookup<'_>) -> MutexGuard<'_, Known> {
+        let known = self.known.lock();
+        let Some(view) = known.view.filter(|_| !known.agrees_with_seeds() && !known.map.primaries.is_empty()) else {
+            return known;
+        };
+        drop(known);
+        self.follow_seeds(view, lookup);
+        self.known.lock()
+    }
+
+    /// Asks the other nodes whether `server` is still a primary.
+    pub(super) fn confirm_primary(&self, server: &Arc<Server>, lookup: Lookup<'_>) -> Result<bool> {
+        self.known.lock().doubted = Some(Arc::clone(server));
+        self.read_map(lookup)?;
+        Ok(self.known.lock().map.primaries.iter().any(|primary| primary.host == server.host))
     }
 
     /// Where the map cannot be read afresh, the replicas that it last named are the best guess.
     pub(super) fn replicas(&self, slot: Place, lookup: Lookup<'_>) -> Vec<Route> {
-        if self.known.lock().read_at.is_none_or(|at| at.elapsed() > LIST_LIFETIME) {
+        if self.current(lookup).read_at.is_none_or(|at| at.elapsed() > LIST_LIFETIME) {
             let _ = self.read_map(lookup);
         }
         self.known.lock().map.readers(slot).map(|server| Route::direct(Arc::clone(server), lookup)).collect()
@@ -137,8 +173,14 @@ impl Cluster {
         let candidates = known.map.primaries.iter().chain(&self.seeds).chain(&known.map.replicas);
         let mut nodes: Vec<_> = candidates.filter(|server| listed.insert(&server.host)).cloned().collect();
         nodes.sort_by_key(|server| known.doubted.as_ref().is_some_and(|doubted| doubted.host == server.host));
-        let at_once = if known.map.primaries.is_empty() { SEEDS_AT_ONCE } else { NODES_AT_ONCE };
+        let is_first_map = known.map.primaries.is_empty();
+        let at_once = if is_first_map { SEEDS_AT_ONCE } else { NODES_AT_ONCE };
+        let failed_node = known.doubted.clone().filter(|_| known.read_at.is_none());
+        let view = known.view;
         drop(known);
+        if view.zip(failed_node).is_some_and(|(view, node)| self.ask_seeds_early(view, &node.host, lookup)) {
+            return Ok(());
+        }
 
         let has_slots = |batch: &ServerBatch| batch.reply(0).is_some_and(|reply| reply.elements().len() > 0);
         let linger = |batches: &[ServerBatch]| batches.iter().any(has_slots).then_some(Duration::ZERO);
@@ -146,8 +188,7 @@ impl Cluster {
         for servers in nodes.chunks(at_once) {
             let batches = discovery::ask(servers, &[&[b"CLUSTER", b"SLOTS"]], lookup, &linger);
             if let Some(map) = batches.iter().find_map(|batch| SlotMap::parse(batch.reply(0)?, &batch.server)) {
-                let mut known = self.known.lock();
-                (known.map, known.read_at, known.doubted) = (map, Some(Instant::now()), None);
+                self.consider_map(map, lookup);
                 return Ok(());
             }
             causes.extend(batches.iter().map(|batch| discovery::no_answer(batch, "it knows of no slots")));
@@ -158,11 +199,25 @@ impl Cluster {
         self.known.lock().failure = Some((lookup.deadline, error.clone()));
         Err(error)
     }
+
+    /// Another Cluster's map may have come over an old connection, so only the seeds can settle which Cluster is meant.
+    fn consider_map(&self, map: SlotMap, lookup: Lookup<'_>) {
+        let is_familiar = self.known.lock().map.is_of_same_cluster(&map);
+        if !is_familiar && self.ask_seeds(None, lookup) {
+            return;
+        }
+        let mut known = self.known.lock();
+        let is_first_map = known.map.primaries.is_empty();
+        known.take_map(map);
+        if is_first_map {
+            known.share_digest();
+        }
+    }
 }
 
 impl Router for Cluster {
     fn route(&self, place: Place, lookup: Lookup<'_>) -> Result<Route> {
-        let mut known = self.known.lock();
+        let mut known = self.current(lookup);
         let is_known = known.server(place).is_some() && (known.read_at.is_some() || Self::is_node(place));
         if !is_known && !known.is_fresh() {
             drop(known);
@@ -184,6 +239,11 @@ impl Router for Cluster {
     fn doubt(&self, _: Place, server: &Arc<Server>) {
         let mut known = self.known.lock();
         (known.read_at, known.doubted) = (None, Some(Arc::clone(server)));
+    }
+
+    fn is_replaced(&self, _: Place, server: &Arc<Server>, silence: Duration, lookup: Lookup<'_>) -> bool {
+        let lookup = refresh::limited(lookup, refresh::LONGEST_REFRESH);
+        silence >= SHORTEST_FAILOVER && matches!(self.confirm_primary(server, lookup), Ok(false))
     }
 
     fn redirect(&self, place: Place, line: ErrorLine<'_>, server: &Arc<Server>) -> Option<Redirect> {

@@ -1,7 +1,10 @@
 //! Which node has which slot, as one node has told it.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::{Host, Role, Server};
 use crate::resp::Reply;
@@ -19,6 +22,8 @@ pub struct SlotMap {
     readers: Vec<(Arc<Server>, Arc<Server>)>,
     /// For each slot, an index into `primaries`, or past its end.
     owners: Vec<u16>,
+    /// Hashes of the ids of its nodes.
+    node_ids: BTreeSet<u64>,
     /// Some slots have a primary that cannot be reached.
     pub has_unknown_endpoint: bool,
 }
@@ -29,6 +34,8 @@ impl SlotMap {
         let mut map = Self::default();
         for range in reply.elements() {
             let [first, last] = range.fields().map(|slot| usize::try_from(slot.int()?).ok());
+            let ids = range.elements().skip(2).filter_map(|node| node.fields::<3>()[2].bytes());
+            map.node_ids.extend(ids.map(xxh3_64));
             let mut nodes = range.elements().skip(2).map(|node| {
                 let [endpoint, port, _id, details] = node.fields();
                 let (port, name) = (port.int()?.try_into().ok()?, details.field("hostname").text());
@@ -48,6 +55,16 @@ impl SlotMap {
             }
         }
         (!map.primaries.is_empty() || map.has_unknown_endpoint).then_some(map)
+    }
+
+    /// Two maps are of one Cluster if they have a node in common. A map with no ids could be of any Cluster.
+    pub fn is_of_same_cluster(&self, other: &Self) -> bool {
+        self.node_ids.is_empty() || other.node_ids.is_empty() || !self.node_ids.is_disjoint(&other.node_ids)
+    }
+
+    /// Changes when a node comes or goes.
+    pub fn digest(&self) -> u64 {
+        self.node_ids.iter().fold(0, |digest, id| digest ^ id)
     }
 
     pub fn primary(&self, slot: Place) -> Option<&Arc<Server>> {

@@ -75,10 +75,12 @@ impl Connection {
         if let Some(name) = &server.client_name {
             connection.setup(Setup::Name, &[b"CLIENT", b"SETNAME", name.as_bytes()]);
         }
-        if server.role != Role::Unchecked {
+        if server.role.is_detached() {
+            connection.setup(Setup::HasSynced, &[b"INFO", b"replication"]);
+        } else if server.role != Role::Unchecked {
             connection.setup(Setup::Role, &[b"ROLE"]);
         }
-        if server.role == Role::ClusterReplica {
+        if server.role.is_cluster_replica() {
             connection.setup(Setup::ReadOnly, &[b"READONLY"]);
         }
         Ok(connection)

@@ -20,6 +20,9 @@ impl Exchange<'_> {
         if self.now >= self.options.deadline && !batch.listens {
             return batch.fail(timed_out_unsent());
         }
+        if !batch.takes_writes && batch.is_unrepeatable {
+            return batch.fail_uncounted(Failure::failing_over());
+        }
         while let Some((lease, mut connection)) = self.options.owner.check_out(batch, self.now) {
             batch.record = connection.record;
             if batch.is_in_doubt() && !is_admitted {

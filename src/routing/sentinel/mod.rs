@@ -1,0 +1,147 @@
+//! Finds a primary, or its replicas, through its Sentinels.
+//!
+//! An old primary goes on taking writes for some seconds after a failover, and those writes are lost. It breaks no
+//! connection meanwhile. So there are two rules:
+//!
+//! - A new connection follows a fresh answer to the `question`.
+//! - An open connection is used only while the `announcement` in shared memory names its server. The `poller` keeps
+//!   that announcement at most a fifth of a second old. While a replica is being promoted, writes wait.
+
+mod announcement;
+mod poller;
+mod question;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use announcement::{Announcement, Status};
+
+use super::replicas::LIST_LIFETIME;
+use super::{Lookup, Route, discovery, refresh};
+use crate::config::{Host, Role, Sentinel, Server};
+use crate::error::Result;
+use crate::memo::Memo;
+use crate::resp::Reply;
+use crate::shared::TopologyView;
+use crate::system::Instant;
+use crate::transport::{Owner, ServerBatch, circuit};
+
+/// What this process knows of a group.
+#[derive(Clone)]
+struct Known {
+    view: Option<&'static TopologyView>,
+    primary: Option<Arc<Server>>,
+    /// The outcome of the last question, with the deadline of the call that asked.
+    lookup: Option<(Instant, Result<()>)>,
+}
+
+static GROUPS: Memo<Arc<Sentinel>, Known> = Memo::empty();
+/// With the time when the Sentinels were asked.
+static REPLICAS: Memo<Arc<Sentinel>, (Instant, Vec<Arc<Server>>)> = Memo::empty();
+
+fn known(group: &Arc<Sentinel>) -> Known {
+    GROUPS.get(group).unwrap_or_else(|| Known {
+        view: refresh::view_of(&group.sentinels, &group.service),
+        primary: None,
+        lookup: None,
+    })
+}
+
+pub fn route(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Result<Route> {
+    let known = known(group);
+    let has_asked = match &known.lookup {
+        Some((deadline, outcome)) if *deadline == lookup.deadline => outcome.clone().map(|()| true)?,
+        _ => false,
+    };
+    // The Sentinels are spared the question where a shared socket is likely at hand, or the call is likely refused.
+    let is_worth_trying = |primary: &Server| lookup.owner.shares_with(primary) || circuit::is_tripped(primary);
+    let needs_no_question = |primary: &Arc<Server>| {
+        has_asked || lookup.owner.reserve_connection_to(primary) || (lookup.asks_again && is_worth_trying(primary))
+    };
+    if let Some(primary) = known.primary.clone().filter(needs_no_question) {
+        let status = recent_status(group, known.view, &primary, lookup);
+        if status != Status::Replaced {
+            let takes_writes = status == Status::Primary;
+            return Ok(Route { may_connect: has_asked, takes_writes, ..Route::direct(primary, lookup) });
+        }
+    }
+    ask_for_route(group, known, lookup)
+}
+
+fn ask_for_route(group: &Arc<Sentinel>, known: Known, lookup: Lookup<'_>) -> Result<Route> {
+    // Each worker seldom needs the Sentinels, so their sockets are not kept.
+    let owner = Owner::new(Some(false));
+    let answer = question::ask(group, known.view, Lookup { owner: &owner, ..lookup });
+    let primary = answer.as_ref().map(|answer| Arc::clone(&answer.primary)).ok().or(known.primary);
+    let outcome = answer.as_ref().map(drop).map_err(Clone::clone);
+    GROUPS.set(Arc::clone(group), Known { view: known.view, primary, lookup: Some((lookup.deadline, outcome)) });
+    let answer = answer?;
+    let mut takes_writes = !answer.is_failing_over;
+    if let Some(view) = known.view {
+        view.set_valid_until(view.valid_until().max(Instant::now() + poller::PERIOD));
+        // Another worker may have heard a Sentinel that knows more.
+        takes_writes &= Announcement::of(view).status_of(&answer.primary) == Status::Primary;
+    }
+    Ok(Route { takes_writes, ..Route::direct(answer.primary, lookup) })
+}
+
+fn recent_status(
+    group: &Arc<Sentinel>,
+    view: Option<&'static TopologyView>,
+    server: &Server,
+    lookup: Lookup<'_>,
+) -> Status {
+    let Some(view) = view else { return Status::Primary };
+    poller::keep_valid(group, view, lookup);
+    Announcement::of(view).status_of(server)
+}
+
+/// The primary, if a valid announcement names it.
+pub fn known_primary(group: &Arc<Sentinel>) -> Option<Arc<Server>> {
+    let Known { view, primary, .. } = GROUPS.get(group)?;
+    let view = view.filter(|view| Instant::now() < view.valid_until())?;
+    view.note_use();
+    primary.filter(|primary| Announcement::of(view).status_of(primary) != Status::Replaced)
+}
+
+/// Whether the latest announcement has `server` replaced, or about to be.
+pub fn is_replaced(group: &Arc<Sentinel>, server: &Server, lookup: Lookup<'_>) -> bool {
+    recent_status(group, known(group).view, server, lookup) != Status::Primary
+}
+
+/// Asks afresh whether `server` is the primary, with no failover under way.
+pub fn confirm_primary(group: &Arc<Sentinel>, server: &Arc<Server>, lookup: Lookup<'_>) -> Result<bool> {
+    let route = ask_for_route(group, known(group), lookup)?;
+    Ok(route.takes_writes && route.server == *server)
+}
+
+fn member(group: &Sentinel, host: Host, role: Role) -> Arc<Server> {
+    let server = Server::new(host, group.credentials.clone(), group.tls.clone());
+    Arc::new(server.in_role(role).with_client_name(group.client_name.clone()))
+}
+
+/// Those that the first Sentinel to answer takes for healthy. If no Sentinel answers, the last list stays.
+pub fn replicas(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Vec<Arc<Server>> {
+    let last_list = match REPLICAS.get(group) {
+        Some((asked_at, list)) if asked_at.elapsed() < LIST_LIFETIME => return list,
+        outdated => outdated.map(|(_, list)| list).unwrap_or_default(),
+    };
+    let has_list = |batch: &&ServerBatch| batch.reply(0).is_some_and(|list| list.error().is_none());
+    let linger = |batches: &[ServerBatch]| batches.iter().find(has_list).map(|_| Duration::ZERO);
+    let question = [b"SENTINEL", b"REPLICAS", group.service.as_bytes()];
+    let owner = Owner::new(Some(false));
+    let batches = discovery::ask(&group.sentinels, &[&question], Lookup { owner: &owner, ..lookup }, &linger);
+    let healthy = |replica: Reply<'_>| {
+        let host = Host::Tcp(replica.field("ip").text()?.to_owned(), replica.field("port").int()?.try_into().ok()?);
+        let is_down = replica.field("flags").text()?.contains("_down");
+        (!is_down).then(|| member(group, host, Role::Replica))
+    };
+    let list = batches.iter().find(has_list).and_then(|batch| batch.reply(0));
+    let found = list.map_or(last_list, |list| list.elements().filter_map(healthy).collect());
+    REPLICAS.set(Arc::clone(group), (Instant::now(), found.clone()));
+    found
+}
+
+pub fn doubt(group: &Arc<Sentinel>) {
+    GROUPS.forget(group);
+}
