@@ -14,6 +14,7 @@ mod blocking;
 mod cache;
 mod client;
 mod colocate;
+pub mod durability;
 pub mod handover;
 mod health;
 mod merge;

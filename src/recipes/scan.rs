@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use crate::command::Batch;
 use crate::config::Host;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Fault, Result};
 use crate::exec::{Answers, Client};
 use crate::routing::{Cluster, Place, Topology};
 
@@ -90,7 +90,7 @@ fn check_still_primary(client: &Client, place: Place) -> Result<()> {
 
 fn changed(client: &Client, place: Place) -> Error {
     let cause = "the server was restarted or replaced during the scan, which would now miss keys: start it again";
-    Error::on_shard(ErrorKind::Connection, &client.topology.name(place), cause)
+    Error::on_shard(ErrorKind::Connection, &client.topology.name(place), cause).with_fault(Some(Fault::Replaced))
 }
 
 /// Matches `pattern` after a start that is taken as it is.

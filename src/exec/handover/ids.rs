@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use super::record::{RECORD, script};
 use crate::command::{Batch, Script};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::Client;
+use crate::exec::{Client, durability};
 use crate::routing::Place;
 use crate::system::Instant;
 
@@ -56,12 +56,18 @@ impl Client {
     /// Only after the handover.
     pub fn convert_ids(&self, counters: &[Vec<u8>], deadline: Instant) -> Result<()> {
         let Some(shards) = self.topology.shards() else { return Ok(()) };
-        let (old_places, id, mut freezes, mut conversions) =
-            (shards.previous_places(), self.handover_id(), Batch::default(), Batch::default());
-        for counter in counters {
-            old_places.iter().for_each(|&place| freezes.add_script(place, &FREEZE, &[RECORD, counter], &[id]));
-        }
-        let answers = self.send(freezes, deadline);
+        let old_places = shards.previous_places();
+        let id = self.handover_id();
+        let freezes = || {
+            let mut batch = Batch::default();
+            for counter in counters {
+                old_places.iter().for_each(|&place| batch.add_script(place, &FREEZE, &[RECORD, counter], &[id]));
+            }
+            batch
+        };
+        // A conversion may lower a counter, so the frozen value is the only record of the ids that were given.
+        let answers = durability::send(self, freezes, deadline);
+        let mut conversions = Batch::default();
         let frozen = answers.replies().map(|reply| Ok(reply?.text().and_then(|text| text.parse().ok()).unwrap_or(0)));
         for (counter, values) in counters.iter().zip(frozen.collect::<Result<Vec<i64>>>()?.chunks(old_places.len())) {
             let least = least_counter(values, shards.count()).to_string();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::command::{Batch, Script};
 use crate::error::Result;
-use crate::exec::{Answers, Client, SendOptions};
+use crate::exec::{Answers, Client, SendOptions, durability};
 use crate::memo::Memo;
 use crate::routing::{Place, Shards};
 use crate::system::Instant;
@@ -97,9 +97,13 @@ impl Client {
     }
 
     fn advance(&self, places: &[Place], state: &[u8], deadline: Instant) -> Result<()> {
-        let mut batch = Batch::default();
-        places.iter().for_each(|&place| self.add_in_full(&mut batch, place, &ADVANCE, &[state]));
-        self.send(batch, deadline).replies().try_for_each(|reply| reply.map(drop))
+        let steps = || {
+            let mut batch = Batch::default();
+            places.iter().for_each(|&place| self.add_in_full(&mut batch, place, &ADVANCE, &[state]));
+            batch
+        };
+        // A promoted replica without the record would let clients of the previous layout write again.
+        durability::send(self, steps, deadline).replies().try_for_each(|reply| reply.map(drop))
     }
 
     /// A NOSCRIPT would cost a round trip while calls are waiting.

@@ -2,7 +2,8 @@
 //!
 //! A value lands only while its ticket at the destination is pending, and is put back only once that ticket is
 //! gone or can no longer be used. A ticket that is done outlives its journal entry. So at most one of the two
-//! happens, whoever stalls or dies.
+//! happens, whoever stalls or dies. Each step that a later one relies on must first be durable, so the same holds
+//! through a failover.
 
 use std::mem;
 use std::time::Duration;
@@ -13,10 +14,11 @@ use super::parked_remark;
 use super::scripts::{FETCH, FINISH, LAND, OPEN, PUT_BACK, RETIRE, TAKE};
 use crate::command::Batch;
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::Client;
 use crate::exec::handover::is_refusal;
 use crate::exec::reshard::kept;
+use crate::exec::{Client, durability};
 use crate::resp::Reply;
+use crate::routing::Place;
 use crate::system::Instant;
 
 /// The most time past the deadline that undoing a failed move may take.
@@ -133,6 +135,16 @@ impl KeyMove {
         }
     }
 
+    /// The place where the step that gave this reply must be durable before the next step.
+    fn place_to_secure(&self, reply: Reply<'_>) -> Option<Place> {
+        match self.stage {
+            Stage::Take | Stage::Fetch if reply.fields::<1>()[0].is("value") => Some(self.entry.source.place),
+            Stage::Land(_) | Stage::Decide => Some(self.entry.target.place),
+            Stage::Finish => Some(self.entry.source.place),
+            _ => None,
+        }
+    }
+
     /// Takes the reply to its stage, and gives the next stage.
     fn hear(&mut self, client: &Client, reply: Reply<'_>) -> Result<Stage> {
         let [word, first, second, third] = reply.fields();
@@ -181,19 +193,28 @@ impl KeyMove {
     }
 
     fn note_put_back(&mut self, client: &Client, word: &[u8]) {
+        let is_unlanded = matches!(self.stage, Stage::PutBack { retires: true });
         let parked = self.entry.parked_key(&client.topology);
         self.result = match (mem::replace(&mut self.result, Ok(Ending::Gone)), word) {
             (Ok(_), b"parked") => Ok(Ending::Parked(parked)),
             // With the refusal for its result, the caller would rename whatever has the source's name now.
-            (Err(error), b"parked") if is_refusal(&error) => Ok(Ending::Parked(parked)),
+            (Err(error), b"parked") if is_refusal(&error) || error.is_server_replaced() => Ok(Ending::Parked(parked)),
             (Ok(Ending::Gone), b"restored") => Ok(Ending::Restored),
             (Err(error), b"parked") => Err(error.with_known_outcome(&parked_remark(&parked))),
             (Err(error), b"restored") => Err(error.with_known_outcome("both keys are as they were")),
+            // The failover has undone the step that took the value, and no landing was tried.
+            (Err(error), b"gone") if error.is_server_replaced() && is_unlanded => {
+                Err(error.with_known_outcome("both keys are as they were"))
+            }
             (result, _) => result,
         };
     }
 
     fn fail(&mut self, error: Error) -> Stage {
+        if error.is_server_replaced() && !self.is_carrying() {
+            // The same step shows what the new primary has.
+            return mem::replace(&mut self.stage, Stage::Over);
+        }
         // Only its own client lands a rename, so that client knows when the value cannot have landed.
         let may_have_run = error.may_have_run();
         let may_land = self.entry.purpose == Purpose::Reshard || (may_have_run && matches!(self.stage, Stage::Land(_)));
@@ -232,7 +253,11 @@ pub fn run(client: &Client, moves: &mut [KeyMove], urgency: Urgency, deadline: I
         due.iter().for_each(|key_move| key_move.ask(client, urgency, share.as_bytes(), &mut batch));
         let is_rename = due.iter().any(|key_move| key_move.entry.purpose != Purpose::Reshard);
         let send = if carries && is_rename { Client::send_in_layout } else { Client::send };
-        let answers = send(client, batch, if carries { deadline } else { overtime });
+        let mut answers = send(client, batch, if carries { deadline } else { overtime });
+        let places: Vec<_> =
+            due.iter().zip(answers.replies()).map(|(key_move, reply)| key_move.place_to_secure(reply.ok()?)).collect();
+        let wait = if urgency == Urgency::Demanded { durability::SHORT_WAIT } else { durability::LONG_WAIT };
+        durability::require(client, &mut answers, &places, wait, overtime);
         for (key_move, reply) in due.into_iter().zip(answers.replies()) {
             key_move.stage =
                 reply.and_then(|reply| key_move.hear(client, reply)).unwrap_or_else(|error| key_move.fail(error));

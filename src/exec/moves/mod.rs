@@ -21,6 +21,9 @@ pub fn rename(client: &Client, source: End, target: End, kind: Move, deadline: I
     let mut moves = [KeyMove::start(JournalEntry::new(client, purpose, source, target, deadline)?)];
     run(client, &mut moves, Urgency::Background, deadline);
     let [KeyMove { entry: JournalEntry { source, target, .. }, result, abandoned, .. }] = moves;
+    if result.as_ref().is_err_and(|error| error.is_server_replaced() && !error.may_have_run()) {
+        return rename(client, source, target, kind, deadline);
+    }
     let ending = result?;
     settle_abandoned(client, abandoned, [&source, &target], deadline);
 

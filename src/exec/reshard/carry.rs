@@ -10,7 +10,7 @@ use crate::exec::moves::scripts::MEASURE;
 use crate::exec::moves::{self, End, Ending, JournalEntry, KeyMove, Purpose, Urgency};
 use crate::system::Instant;
 
-/// A move is undone only by a recovery that happens to meet it, so a few tries are plenty.
+/// A move is undone only by a failover, or by a recovery that happens to meet it, so a few tries are plenty.
 const MOST_TRIES: usize = 16;
 /// Between two looks at a large key that another client is carrying.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -82,6 +82,7 @@ pub fn carry(
                 Ok(Ending::Busy(entry)) => relocation.take_over(client, &entry)?,
                 Ok(Ending::BeingCarried) => KeyMove::wait_for(key_move.entry),
                 Ok(Ending::Restored | Ending::Gone) => start(relocation)?,
+                Err(error) if error.is_server_replaced() => start(relocation)?,
                 Ok(Ending::Foreign) => return Err(relocation.foreign()),
                 // It had only its share of the limit.
                 Ok(Ending::TooLarge(_)) if !is_alone => {

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use super::{Relocation, still_there};
 use crate::command::{Batch, Script};
 use crate::error::Result;
-use crate::exec::Client;
 use crate::exec::moves::{Dump, End, JOURNAL, LEAVING};
+use crate::exec::{Client, durability};
 use crate::routing::{Place, Shards};
 use crate::system::{Instant, unique_token};
 
@@ -46,9 +46,13 @@ pub fn note_conflicts<'r>(
     // The key on the new shard may be the very one that another client has just moved.
     let doubles =
         client.select(doubles, |batch, double| batch.add(double.from, &[b"EXISTS", &double.key]), deadline)?;
-    let mut batch = Batch::default();
-    doubles.iter().for_each(|double| add_note(client, &mut batch, double, &[]));
-    let answers = client.send(batch, deadline);
+    let notes = || {
+        let mut batch = Batch::default();
+        doubles.iter().for_each(|double| add_note(client, &mut batch, double, &[]));
+        batch
+    };
+    // The caller may delete the old shard's value because of a note.
+    let answers = durability::send(client, notes, deadline);
     let noted = doubles.into_iter().zip(answers.replies());
     noted.map(|(double, why)| Ok((double, if why?.is("copy") { Kept::Copy } else { Kept::Conflict }))).collect()
 }

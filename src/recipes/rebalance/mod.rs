@@ -25,6 +25,8 @@ use crate::system::signals::pause;
 
 /// A pass that moves nothing ends the work. Only clients on the old layout can keep that from happening.
 const MOST_PASSES: usize = 5;
+/// How many failovers or restarts of the previous shards one call outlasts.
+const MOST_RESTARTS: usize = 16;
 const PAGE_SIZE: i64 = 1000;
 /// With a rate, keys move this many times a second, so that no burst is long.
 const BURSTS_PER_SECOND: usize = 20;
@@ -56,11 +58,20 @@ impl Rebalancer<'_> {
         if shards.handover_id().is_some() && !self.is_dry_run {
             self.hand_over()?;
         }
-        let (mut progress, mut passes_left) = (Progress::default(), MOST_PASSES);
+        let mut progress = Progress::default();
+        let mut passes_left = MOST_PASSES;
+        let mut restarts_left = MOST_RESTARTS;
         while passes_left > 0 {
             let Progress { pass, moved, by_route, .. } = progress;
             progress = Progress { pass: pass + 1, moved, by_route, ..Progress::default() };
-            self.pass(shards, &places, &mut progress)?;
+            match self.pass(shards, &places, &mut progress) {
+                // The new server needs a new scan.
+                Err(error) if error.is_server_replaced() && restarts_left > 0 && !self.is_dry_run => {
+                    restarts_left -= 1;
+                    continue;
+                }
+                passed => passed?,
+            }
             match progress.deferred.take() {
                 _ if self.is_dry_run => return self.find_full_shards(shards, &mut progress).map(|()| progress),
                 Some(full) if progress.moved == moved => return Err(full),

@@ -1,0 +1,113 @@
+//! Makes sure that a write will outlive a failover, before another write relies on it.
+//!
+//! An ordinary write that a failover loses was new. A move deletes a source because of a write elsewhere, and so
+//! could lose data that had been safe for years. A write counts as durable in either of two cases:
+//!
+//! - Every replica has acknowledged it, so whichever is promoted has it.
+//! - Asked after the write, the Sentinels or the Cluster name the same primary, with no failover under way. This
+//!   serves where a replica is slow or missing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::moves::JOURNAL;
+use super::{Answers, Client, Outcome, Sender};
+use crate::command::Batch;
+use crate::config::{Host, Server};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memo::Memo;
+use crate::routing::{Failover, Place};
+use crate::system::{Instant, millis};
+use crate::transport::Limit;
+
+const MARKER: &[u8] = include_bytes!("marker.lua");
+/// How long replicas are waited for, by work that has time and by a call that is held up.
+pub const LONG_WAIT: Duration = Duration::from_secs(1);
+pub const SHORT_WAIT: Duration = Duration::from_millis(100);
+/// Replicas that were too slow are not waited for again for this long.
+const SKIPPED_FOR: Duration = Duration::from_secs(10);
+
+/// When each primary's replicas were last too slow, and how long they were waited for.
+static TOO_SLOW: Memo<Host, (Instant, Duration)> = Memo::empty();
+
+/// `places` has, for each outcome, its place if it must be durable. An outcome that is not becomes a failure. If the
+/// primary has changed, the failure `is_server_replaced`, and the write can be made again on the new primary.
+pub fn require(client: &Client, answers: &mut Answers, places: &[Option<Place>], wait: Duration, deadline: Instant) {
+    let mut checked: Vec<(Place, Arc<Server>, Result<()>)> = Vec::new();
+    for (index, place) in places.iter().enumerate() {
+        let (Some(place), Outcome::Reply(span)) = (*place, &answers.outcomes[index]) else { continue };
+        if client.topology.router().failover(place) == Failover::Impossible {
+            continue;
+        }
+        let server = Arc::clone(&answers.source(*span).server);
+        let known = checked.iter().position(|(other_place, other, _)| (*other_place, other) == (place, &server));
+        let position = known.unwrap_or_else(|| {
+            let verdict = check(client, place, &server, wait, deadline);
+            checked.push((place, server, verdict));
+            checked.len() - 1
+        });
+        if let (_, _, Err(error)) = &checked[position] {
+            answers.outcomes[index] = Outcome::Failed(error.clone());
+        }
+    }
+}
+
+/// Like `Client::send`, for commands that may be repeated. Returns once all their writes are durable.
+pub fn send(client: &Client, build: impl Fn() -> Batch, deadline: Instant) -> Answers {
+    loop {
+        let batch = build();
+        let places: Vec<_> = batch.requests.iter().map(|request| request.routing.chosen_place()).collect();
+        let mut answers = client.send(batch, deadline);
+        require(client, &mut answers, &places, SHORT_WAIT, deadline);
+        if !answers.outcomes.iter().filter_map(Outcome::error).any(Error::is_server_replaced) {
+            return answers;
+        }
+    }
+}
+
+fn check(client: &Client, place: Place, server: &Arc<Server>, wait: Duration, deadline: Instant) -> Result<()> {
+    let topology = &client.topology;
+    let lookup = client.lookup(deadline);
+    let replicas = topology.replicas(place, lookup).len();
+    // A Cluster's map names every replica, and only a replica can take over.
+    if replicas == 0 && topology.shards().is_none() {
+        return Ok(());
+    }
+    let is_durable = if replicas > 0 && have_acknowledged(client, place, server, replicas, wait, deadline) {
+        // The old primary of a failover may still feed as many replicas as the new one has.
+        !topology.router().is_replaced(place, server, Duration::ZERO, lookup)
+    } else {
+        let unknown = |error: Error| error.with_remark(ErrorKind::OutcomeUnknown, "a failover may lose the write");
+        topology.confirm_primary(place, server, lookup).map_err(unknown)?
+    };
+    if is_durable { Ok(()) } else { Err(Error::primary_replaced(&server.host.to_string())) }
+}
+
+/// WAIT covers only its own connection's writes, so a marker goes before it. Replicas get all writes in order.
+fn have_acknowledged(
+    client: &Client,
+    place: Place,
+    server: &Arc<Server>,
+    replicas: usize,
+    wait: Duration,
+    deadline: Instant,
+) -> bool {
+    if TOO_SLOW.get(&server.host).is_some_and(|(at, waited)| at.elapsed() < SKIPPED_FOR && waited >= wait) {
+        return false;
+    }
+    let timeout = millis(wait.min((deadline - Instant::now()) / 4)).max(1);
+    let mut batch = Batch::of(place, &[b"EVAL", MARKER, b"1", &client.topology.own_key(place, &[JOURNAL])]);
+    batch.add(place, &[b"WAIT", replicas.to_string().as_bytes(), timeout.to_string().as_bytes()]);
+    let limit = Limit::Read(client.options().read_timeout);
+    let answers = Sender::new(client.topology.router(), client.lookup(deadline), limit).send_batch(&batch);
+    let [Outcome::Reply(marker), Outcome::Reply(count)] = answers.outcomes[..] else { return false };
+    let (marker_source, count_source) = (answers.source(marker), answers.source(count));
+    if count_source.server != *server || count_source.connection != marker_source.connection {
+        return false;
+    }
+    let have_all = answers.at(count).int().is_some_and(|count| count >= replicas as i64);
+    if !have_all {
+        TOO_SLOW.set(server.host.clone(), (Instant::now(), wait));
+    }
+    have_all
+}
