@@ -28,6 +28,10 @@ final class Faults
         public string $action = '',
         /** After that request nothing passes, as if the client had died. */
         public bool $thenCutAll = false,
+        /** A pattern in the replies, and what takes its place. */
+        public ?array $rewrite = null,
+        /** New links go to this address. */
+        public ?string $divertTo = null,
     ) {
     }
 }

@@ -70,6 +70,7 @@ final class Relay
     private function accept($listener, string $back): void
     {
         $client = stream_socket_accept($listener);
+        $back = $this->faults->divertTo ?? $back;
         $server = @stream_socket_client("tcp://$back", context: self::context());
         if ($client && $server) {
             foreach ([$client, $server] as $socket) {
@@ -123,6 +124,10 @@ final class Relay
 
     private function reply(\stdClass $link, string $bytes): bool
     {
+        if ($this->faults->rewrite) {
+            [$pattern, $replacement] = $this->faults->rewrite;
+            $bytes = preg_replace($pattern, $replacement, $bytes);
+        }
         $pieces = $this->faults->trickle ? str_split($bytes) : [$bytes];
         foreach ($this->faults->swallow ? [] : $pieces as $index => $piece) {
             $link->down[] = [microtime(true) + $this->faults->delay + $index * $this->faults->trickle, $piece];

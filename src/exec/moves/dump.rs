@@ -9,28 +9,48 @@ use crate::resp::Reply;
 use crate::runtime;
 use crate::system::{Instant, millis};
 
+/// How a value is serialized.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// By DUMP. It is exact and cheap, but an older server or another make of server may refuse it.
+    Native,
+    /// As its type and its contents, by the scripts in `by_type`.
+    Typed,
+}
+
+impl Form {
+    /// As the scripts take it.
+    pub fn word(self) -> &'static [u8] {
+        match self {
+            Self::Native => b"dump",
+            Self::Typed => b"typed",
+        }
+    }
+}
+
 pub struct Dump {
+    pub form: Form,
     pub bytes: Vec<u8>,
     ttl: Option<i64>,
     read_at: Instant,
 }
 
 impl Dump {
-    pub(super) fn new(ttl: Reply<'_>, dump: Reply<'_>) -> Self {
+    pub(super) fn new(form: Form, ttl: Reply<'_>, dump: Reply<'_>) -> Self {
         let bytes = dump.bytes().unwrap_or_default().to_vec();
-        Self { bytes, ttl: ttl.int().filter(|&ttl| ttl >= 0), read_at: Instant::now() }
+        Self { form, bytes, ttl: ttl.int().filter(|&ttl| ttl >= 0), read_at: Instant::now() }
     }
 
     /// Reads a key and leaves it as it is. `None` if it is missing. It may have at most `most` bytes.
-    pub fn fetch(client: &Client, end: &End, most: usize, deadline: Instant) -> Result<Option<Self>> {
+    pub fn fetch(client: &Client, end: &End, form: Form, most: usize, deadline: Instant) -> Result<Option<Self>> {
         let limit = most_bytes(client).min(most).to_string();
-        let answers = client
-            .send_in_layout(Batch::of_script(end.place, &FETCH, &[&end.key, &end.key], &[limit.as_bytes()]), deadline);
+        let fetch = Batch::of_script(end.place, &FETCH, &[&end.key, &end.key], &[limit.as_bytes(), form.word()]);
+        let answers = client.send_in_layout(fetch, deadline);
         let [word, first, second] = answers.reply(0)?.fields();
         match first.int().filter(|_| word.is("large")) {
-            Some(size) if could_make_room(client, size) => Self::fetch(client, end, most, deadline),
+            Some(size) if could_make_room(client, size) => Self::fetch(client, end, form, most, deadline),
             Some(size) => Err(too_large(client, &end.key, size)),
-            None => Ok(word.is("value").then(|| Self::new(first, second))),
+            None => Ok(word.is("value").then(|| Self::new(form, first, second))),
         }
     }
 

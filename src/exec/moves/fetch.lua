@@ -1,15 +1,18 @@
--- KEYS: source, the key to read. ARGV: most bytes.
+-- KEYS: source, the key to read. ARGV: most bytes, 'dump' or 'typed'.
 -- For a move that is under way, KEYS go on with the journal and the note, and ARGV with the move's field, its
 -- entry, and 'wait' to leave it to a client that is still carrying it.
-if ARGV[2] and redis.call('HGET', KEYS[3], ARGV[2]) ~= ARGV[3] then
+if ARGV[3] and redis.call('HGET', KEYS[3], ARGV[3]) ~= ARGV[4] then
   return {'missing'}
 end
-if ARGV[4] == 'wait' and redis.pcall('GET', KEYS[4]) == 'busy' then
+if ARGV[5] == 'wait' and redis.pcall('GET', KEYS[4]) == 'busy' then
   return {'wait'}
 end
-local dump = redis.call('DUMP', KEYS[2])
+local dump = serialize(ARGV[2])
 if not dump then
   return {'missing'}
+end
+if type(dump) == 'table' then
+  return dump
 end
 if #dump > tonumber(ARGV[1]) then
   return {'large', #dump}

@@ -8,7 +8,7 @@
 use std::mem;
 use std::time::Duration;
 
-use super::dump::{Dump, could_make_room, most_bytes};
+use super::dump::{Dump, Form, could_make_room, most_bytes};
 use super::journal::{JournalEntry, PARKED, Purpose, TICKETS};
 use super::parked_remark;
 use super::scripts::{FETCH, FINISH, LAND, OPEN, PUT_BACK, RETIRE, TAKE};
@@ -59,6 +59,8 @@ enum Stage {
     Open,
     Take,
     Fetch,
+    /// Fetches the value again by its type, since the destination cannot read its dump.
+    Export,
     Land(Dump),
     /// Revokes the ticket unless it is done.
     Decide,
@@ -95,7 +97,7 @@ impl KeyMove {
     }
 
     fn is_carrying(&self) -> bool {
-        matches!(self.stage, Stage::Open | Stage::Take | Stage::Fetch | Stage::Land(_))
+        matches!(self.stage, Stage::Open | Stage::Take | Stage::Fetch | Stage::Export | Stage::Land(_))
     }
 
     /// Adds the command of its stage.
@@ -117,12 +119,20 @@ impl KeyMove {
                 batch.add_script(target, &OPEN, at_target, &[&entry.id, &entry.bytes, nx, sample, force, &kept_field])
             }
             Stage::Take => batch.add_script(source, &TAKE, &at_source, &[&field, &entry.bytes, most_bytes, sample]),
-            Stage::Fetch => batch.add_script(source, &FETCH, &at_source, &[most_bytes, &field, &entry.bytes, wait]),
+            Stage::Fetch => batch.add_script(
+                source,
+                &FETCH,
+                &at_source,
+                &[most_bytes, Form::Native.word(), &field, &entry.bytes, wait],
+            ),
+            Stage::Export => {
+                batch.add_script(source, &FETCH, &at_source, &[most_bytes, Form::Typed.word(), &field, &entry.bytes])
+            }
             Stage::Land(dump) => batch.add_script(
                 target,
                 &LAND,
                 at_target,
-                &[&entry.id, nx, dump.ttl().as_bytes(), &dump.bytes, force, &kept_field],
+                &[&entry.id, nx, dump.ttl().as_bytes(), &dump.bytes, force, &kept_field, dump.form.word()],
             ),
             Stage::Decide => batch.add_script(target, &RETIRE, at_target, &[&entry.id, b"d"]),
             Stage::Finish => batch.add_script(source, &FINISH, &at_source, &[&field, &entry.bytes]),
@@ -160,8 +170,12 @@ impl KeyMove {
             }
             (Stage::Take | Stage::Fetch, b"value") => {
                 note(third, JournalEntry::parse);
-                (None, Stage::Land(Dump::new(first, second)))
+                (None, Stage::Land(Dump::new(Form::Native, first, second)))
             }
+            (Stage::Land(_), b"unreadable") => (None, Stage::Export),
+            (Stage::Export, b"value") => (None, Stage::Land(Dump::new(Form::Typed, first, second))),
+            (Stage::Export, b"large") if could_make_room(client, first.int().unwrap_or(0)) => (None, Stage::Export),
+            (Stage::Export, b"large") => (first.int().map(Ending::TooLarge), Stage::Decide),
             (Stage::Open, b"exists") => (Some(Ending::Exists), Stage::Over),
             (Stage::Take, b"missing") => (Some(Ending::Missing), Stage::Retire),
             (Stage::Take, b"busy") => (Some(Ending::Busy(first.bytes().unwrap_or_default().to_vec())), Stage::Retire),
@@ -170,7 +184,7 @@ impl KeyMove {
             (Stage::Fetch, b"wait") => (Some(Ending::BeingCarried), Stage::Over),
             (Stage::Take, b"large") => (first.int().map(Ending::TooLarge), Stage::Retire),
             (Stage::Fetch, b"large") => (first.int().map(Ending::TooLarge), Stage::Over),
-            (Stage::Fetch, b"missing") => (None, Stage::Decide),
+            (Stage::Fetch | Stage::Export, b"missing") => (None, Stage::Decide),
             (Stage::Land(_) | Stage::Decide, b"done") => (Some(Ending::Moved), Stage::Finish),
             (Stage::Land(_), b"exists") => (Some(Ending::Exists), Stage::PutBack { retires: false }),
             (Stage::Land(_) | Stage::Decide, b"absent") | (Stage::Finish, b"gone") if self.entry.is_doubtful => {
@@ -222,8 +236,8 @@ impl KeyMove {
             Stage::Open => (error.with_known_outcome("both keys are as they were"), Stage::Over),
             Stage::Fetch => (error, Stage::Over),
             Stage::Take if !may_have_run => (error.with_known_outcome("both keys are as they were"), Stage::Retire),
-            Stage::Take | Stage::Land(_) if may_land => (error, Stage::Decide),
-            Stage::Take | Stage::Land(_) => (error, Stage::PutBack { retires: true }),
+            Stage::Take | Stage::Export | Stage::Land(_) if may_land => (error, Stage::Decide),
+            Stage::Take | Stage::Export | Stage::Land(_) => (error, Stage::PutBack { retires: true }),
             Stage::Decide | Stage::PutBack { .. } => {
                 let cause = self.result.as_ref().err().unwrap_or(&error);
                 let message = format!("{cause}; the move is unsettled until a later move or recoverMoves() reaches it");

@@ -1,5 +1,5 @@
 -- At the destination. KEYS: destination, tickets, and while resharding the hash of kept keys.
--- ARGV: id, 'nx' or '', TTL, dump, 'force' or '', the field in that hash.
+-- ARGV: id, 'nx' or '', TTL, dump, 'force' or '', the field in that hash, 'dump' or 'typed'.
 local ticket = redis.call('HGET', KEYS[2], ARGV[1])
 if not ticket then
   return {'absent'}
@@ -19,7 +19,11 @@ end
 -- The mark goes first: a script is not rolled back, and a value must never land unmarked.
 local result = redis.pcall('HSET', KEYS[2], ARGV[1], 'd' .. string.sub(ticket, 2))
 if type(result) ~= 'table' then
-  result = redis.pcall('RESTORE', KEYS[1], ARGV[3], ARGV[4], 'REPLACE')
+  result = store(ARGV[3], ARGV[4], ARGV[7])
+end
+if ARGV[7] == 'dump' and is_unreadable(result) then
+  redis.call('HSET', KEYS[2], ARGV[1], ticket)
+  return {'unreadable'}
 end
 if result.err then
   redis.call('HDEL', KEYS[2], ARGV[1])

@@ -3,9 +3,9 @@
 mod dump;
 mod journal;
 mod key_move;
-pub(super) mod scripts;
+pub mod scripts;
 
-pub use dump::{Dump, could_make_room, most_bytes, too_large};
+pub use dump::{Dump, Form, could_make_room, most_bytes, too_large};
 pub use journal::{End, HELD, JOURNAL, JournalEntry, LEAVING, PARKED, Purpose, TICKETS};
 pub use key_move::{Ending, KeyMove, Urgency, run};
 
@@ -62,13 +62,21 @@ fn parked_remark(parked: &[u8]) -> String {
 
 /// False if the source is missing, or the destination exists and is not to be replaced.
 pub fn copy(client: &Client, source: &End, target: &End, replaces: bool, deadline: Instant) -> Result<bool> {
-    let dump = Dump::fetch(client, source, usize::MAX, deadline)
-        .map_err(|error| error.with_known_outcome("nothing was copied"))?;
-    let Some(dump) = dump else { return Ok(false) };
+    let fetch = |form| {
+        let fetched = Dump::fetch(client, source, form, usize::MAX, deadline);
+        fetched.map_err(|error| error.with_known_outcome("nothing was copied"))
+    };
+    let Some(dump) = fetch(Form::Native)? else { return Ok(false) };
     let ttl = dump.ttl();
     let words: [&[u8]; 5] = [b"RESTORE", &target.key, ttl.as_bytes(), &dump.bytes, b"REPLACE"];
     match client.send_in_layout(Batch::of(target.place, &words[..4 + usize::from(replaces)]), deadline).reply(0) {
-        Err(error) if error.code() == Some(ErrorCode::KeyExists) => Ok(false),
-        restored => restored.map(|_| true),
+        Err(error) if error.code() == Some(ErrorCode::KeyExists) => return Ok(false),
+        Err(error) if error.code() == Some(ErrorCode::UnreadableDump) => drop(dump),
+        restored => return restored.map(|_| true),
     }
+    let Some(dump) = fetch(Form::Typed)? else { return Ok(false) };
+    let mode: &[u8] = if replaces { b"replace" } else { b"keep" };
+    let store =
+        Batch::of_script(target.place, &scripts::STORE, &[&target.key], &[dump.ttl().as_bytes(), &dump.bytes, mode]);
+    client.send_in_layout(store, deadline).reply(0).map(|stored| stored.int() == Some(1))
 }

@@ -8,12 +8,13 @@ use std::sync::LazyLock;
 use super::{Relocation, still_there};
 use crate::command::{Batch, Script};
 use crate::error::Result;
-use crate::exec::moves::{Dump, End, JOURNAL, LEAVING};
+use crate::exec::moves::scripts::IMPORT;
+use crate::exec::moves::{Dump, End, Form, JOURNAL, LEAVING};
 use crate::exec::{Client, durability};
 use crate::routing::{Place, Shards};
 use crate::system::{Instant, unique_token};
 
-static KEEP: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("keep.lua")]));
+static KEEP: LazyLock<Script> = LazyLock::new(|| Script::new(&[IMPORT, include_str!("keep.lua")]));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kept {
@@ -65,14 +66,18 @@ pub(super) fn copy(client: &Client, relocation: &Relocation, deadline: Instant) 
         add_note(client, &mut batch, relocation, copy);
         client.send(batch, deadline).reply(0).map(|note| note.bytes().map(<[u8]>::to_vec))
     };
+    let mut form = Form::Native;
     loop {
         let token = note(&[unique_token()?.as_bytes()])?.unwrap_or_default();
         if matches!(&token[..], b"copy" | b"conflict") {
             return Ok(());
         }
-        match Dump::fetch(client, &End { key: key.clone(), place: *from }, usize::MAX, deadline)? {
-            Some(dump) if note(&[&token, dump.ttl().as_bytes(), &dump.bytes])?.is_some() => return Ok(()),
-            Some(_) => {}
+        match Dump::fetch(client, &End { key: key.clone(), place: *from }, form, usize::MAX, deadline)? {
+            Some(dump) => match note(&[&token, dump.ttl().as_bytes(), &dump.bytes, form.word()])?.as_deref() {
+                Some(b"unreadable") => form = Form::Typed,
+                Some(_) => return Ok(()),
+                None => {}
+            },
             None if still_there(client, vec![relocation.clone()], deadline)?.is_empty() => return Ok(()),
             // It is on its way, perhaps to this very shard, and may yet be put back.
             None => {

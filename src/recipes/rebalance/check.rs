@@ -7,7 +7,8 @@ use super::{Progress, Rebalancer};
 use crate::command::{Batch, Script};
 use crate::error::{ErrorKind, Result};
 use crate::exec::handover::is_refusal;
-use crate::exec::moves::{Dump, End, could_make_room, most_bytes, too_large};
+use crate::exec::moves::scripts::STORE;
+use crate::exec::moves::{Dump, End, Form, could_make_room, most_bytes, too_large};
 use crate::exec::reshard::Relocation;
 use crate::resp::ErrorCode;
 use crate::routing::{Place, Shards};
@@ -40,7 +41,7 @@ impl Rebalancer<'_> {
                 continue;
             }
             let (route, forecast) = ((relocation.from, relocation.to), &mut progress.forecast);
-            if !forecast.tried_routes.contains(&route) && self.try_route(relocation)? {
+            if !forecast.tried_routes.contains(&route) && self.try_route(relocation, Form::Native)? {
                 forecast.tried_routes.insert(route);
             }
             *forecast.growth.entry(relocation.from).or_default() -= memory;
@@ -77,22 +78,30 @@ impl Rebalancer<'_> {
         Ok(())
     }
 
-    /// Fails if the new shard cannot read the old one's dumps. False if this key could not tell.
-    fn try_route(&self, Relocation { key, from, to }: &Relocation) -> Result<bool> {
-        let (client, name) = (self.client, |place| self.client.topology.name(place));
-        let dump = match Dump::fetch(client, &End { key: key.clone(), place: *from }, LARGEST_SAMPLE, client.deadline())
-        {
+    /// Fails if the new shard can store the old one's values in neither form. False if this key could not tell.
+    fn try_route(&self, relocation: &Relocation, form: Form) -> Result<bool> {
+        let Relocation { key, from, to } = relocation;
+        let client = self.client;
+        let source = End { key: key.clone(), place: *from };
+        let dump = match Dump::fetch(client, &source, form, LARGEST_SAMPLE, client.deadline()) {
             Err(error) if error.kind() == ErrorKind::Immovable || is_refusal(&error) => None,
             fetched => fetched?,
         };
         let Some(dump) = dump else { return Ok(false) };
-        // With an expiry in the past, the server reads the dump and stores nothing.
-        let words: [&[u8]; 5] = [b"RESTORE", &client.topology.own_key(*to, &[b"probe"]), b"1", &dump.bytes, b"ABSTTL"];
-        match client.send(Batch::of(*to, &words), client.deadline()).reply(0) {
-            Err(error) if error.code() != Some(ErrorCode::OutOfMemory) => {
-                Err(error.about(format_args!("keys cannot move from {} to {}", name(*from), name(*to))))
+        let probe = client.topology.own_key(*to, &[b"probe"]);
+        let trial = match form {
+            // With an expiry in the past, the server reads the dump and stores nothing.
+            Form::Native => Batch::of(*to, &[b"RESTORE", &probe, b"1", &dump.bytes, b"ABSTTL"]),
+            Form::Typed => Batch::of_script(*to, &STORE, &[&probe], &[b"0", &dump.bytes, b"try"]),
+        };
+        let Err(error) = client.send(trial, client.deadline()).reply(0).map(drop) else { return Ok(true) };
+        match error.code() {
+            Some(ErrorCode::OutOfMemory) => Ok(true),
+            Some(ErrorCode::UnreadableDump) if form == Form::Native => self.try_route(relocation, Form::Typed),
+            _ => {
+                let [from, to] = [*from, *to].map(|place| client.topology.name(place));
+                Err(error.about(format_args!("keys cannot move from {from} to {to}")))
             }
-            _ => Ok(true),
         }
     }
 }

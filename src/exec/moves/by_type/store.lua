@@ -1,0 +1,10 @@
+-- KEYS: destination. ARGV: TTL, an exported value, and 'replace', 'keep' or 'try'. 'try' stores nothing.
+-- Gives 0 if the destination exists and is kept.
+if ARGV[3] == 'keep' and redis.call('EXISTS', KEYS[1]) == 1 then
+  return 0
+end
+local stored = store(ARGV[1], ARGV[2], 'typed')
+if ARGV[3] == 'try' then
+  redis.call('DEL', KEYS[1])
+end
+return stored.err and stored or 1
