@@ -63,6 +63,18 @@ scenarios([
             same([1], served('get', [$group->primary], fn () => same('v', $redis->get('k'), $fault)));
         }
     },
+    'with the primary gone, a replica answers, unless it never had the data' => function () {
+        $group = new Sentinels(1);
+        $group->primary->call('SET', 'k', 'v');
+        $group->replicate();
+        $group->primary->stop();
+        until('the replica has noticed', fn () => $group->replica->info('master_link_status') === 'down');
+        $redis = new RedisShard([$group->address], ['read_from' => 'replica', 'read_timeout' => slowdown()]);
+        same('v', $redis->get('k'));
+        array_map('unlink', glob(dirname($group->replica->socketPath) . '/*.rdb'));
+        $group->replica->restart();
+        throws(RedisShard\ConnectionException::class, 'cannot connect', fn () => $redis->get('k'));
+    },
     'a plain address has no replica' => function () {
         $redis = new RedisShard([($server = new Server())->address], ['read_from' => 'replica']);
         same([true, 'v'], [$redis->set('k', 'v'), $redis->get('k')]);
