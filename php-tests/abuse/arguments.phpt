@@ -160,6 +160,15 @@ scenarios([
             [$redis->get('text'), $server->call('EXISTS', 'fiber'), $redis->queue('fibers')->stats()['reserved']]
         );
     },
+    'an argument that repeats an array or a string without bound is refused at once' => function () use ($redis) {
+        $nested = ['nx'];
+        for ($level = 0; $level < 6; $level++) {
+            $nested = array_fill(0, 20, $nested);
+        }
+        takes(0, 0.2, fn () => throws(ValueError::class, 'Argument #3', fn () => $redis->set('k', 'v', $nested)));
+        $repeated = array_fill(0, 100_000, str_repeat('x', 1 << 20));
+        takes(0, 0.2, fn () => throws(ValueError::class, 'Argument #1', fn () => $redis->del($repeated)));
+    },
 ]);
 // PHP itself would leave the cycle for valgrind to find.
 $recursive = null;

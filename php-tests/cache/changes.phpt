@@ -88,6 +88,15 @@ scenarios([
         [fromCache($read), usleep(302_000)];
         same($expires ? [false, ['b' => '2']] : ['1', ['a' => '1', 'b' => '2']], $read());
     },
+    'a miss on a large hash does not ask for the lifetime of each field' => function () {
+        $server = new Support\Server();
+        $redis = caching([$server->address]);
+        $redis->hMSet('c:hash', array_fill_keys(range(1, 1000), 'v'));
+        same(1000, count(fromCache(fn () => $redis->hGetAll('c:hash'))));
+        $expires = $server->call('HPEXPIRE', 'c:hash', 300, 'FIELDS', 1, '1') === [1];
+        until('the change is seen', fn () => count($redis->hGetAll('c:hash')) === ($expires ? 999 : 1000));
+        same([], array_intersect_key($server->commandCounts(), ['hkeys' => 0, 'hpttl' => 0]));
+    },
     'each reader has its own max_age' => function () use ($server, $holding) {
         $holding($patient = caching([$server->address]));
         $strict = caching([$server->address], ['cache' => ['prefixes' => 'c:', 'max_age' => 0.05]]);

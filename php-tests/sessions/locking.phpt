@@ -140,6 +140,14 @@ scenarios([
         contains('(path: ***)', $fpm->get($fpm->page('session_id("one"); session_start();')));
         same("1$path", $fpm->get($fpm->page('echo session_start(), session_save_path();')));
     },
+    'hiding the password leaves the path as it is, and covers an error handler' => function () {
+        $server = new Server();
+        $path = "tcp://$server->address?auth=hunter2";
+        useSessions($path);
+        $warnings = warningsOf(fn () => same(null, visit('one')));
+        contains('(path: ***)', $warnings);
+        same([false, $path], [str_contains($warnings, 'hunter2'), session_save_path()]);
+    },
 ]);
 ?>
 --EXPECT--

@@ -69,6 +69,40 @@ scenarios([
         same([['a' => 1], ['getex' => 1]], [visit('one'), $servers[0]->commandCounts()]);
         between(1400, 1440, $servers[0]->call('TTL', 'PHPREDIS_SESSION:one'));
     },
+    'an untidy path leads to the db and the key that phpredis chooses' => function () {
+        $certificates = new Support\Certificates();
+        [$server, $url] = $certificates->server('no', '--user', 'u', 'on', '>p', '~*', '+@all');
+        $host = $server->address;
+        $paths = [
+            "tcp://u:p@$host/3", "tcp://u:wrong@$host", "tcp://$host?database=", "tcp://$host?read_timeout=",
+            "tcp://$host?timeout=2.5s", "tcp://$host?weight=1.5", "tcp://$host?persistent=2",
+            "tcp://$host?database=2?prefix=A:", "tcp://$host?database=2x&prefix=a%20b#c", "file://$server->socketPath",
+            "tcp://:old@$host?auth[]=u&auth[]=p", $server->socketPath, $host,
+            strtr($url, ['rediss' => 'tlsv1.2']) . "?stream[cafile]=$certificates->authority",
+        ];
+        foreach ($paths as $path) {
+            $server->call('FLUSHALL');
+            same('', onPhpredis(sessionCode($path, [], 'redis') . 'visit("one", ["a" => 1]);')->finish(), $path);
+            useSessions($path, [], 'redis');
+            same(['a' => 1], visit('one'), $path);
+        }
+        $dbs = ["tcp://u:p@$host/3" => 0, "tcp://u:p@$host/3?database=3" => 3, "redis://u:p@$host/3" => 3];
+        foreach ($dbs as $path => $db) {
+            $server->call('FLUSHALL');
+            useSessions($path);
+            visit('one', ['a' => 1]);
+            same(1, $server->callIn($db, 'DBSIZE'), $path);
+        }
+    },
+    "the handler redis waits as long as phpredis's" => function () use ($servers, $one) {
+        $code = sessionCode("tcp://$one", [], 'redis') . 'fgets(STDIN); echo json_encode(visit("new"));';
+        $visitor = Process::php($code);
+        $servers[0]->freeze();
+        $visitor->write("\n");
+        usleep(5_500_000);
+        $servers[0]->thaw();
+        same('[]', $visitor->finish());
+    },
 ]);
 ?>
 --EXPECT--

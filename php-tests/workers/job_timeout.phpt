@@ -147,6 +147,15 @@ scenarios([
         }]);
         same(['Exception', RedisShard\OutcomeUnknownException::class], $told);
     },
+    'it is refused in a Fiber, which could leave the timer running over other code' => function () use ($redis) {
+        $queue = $redis->queue('fibers');
+        $queue->push('job');
+        $work = fn (array $options) => (new Fiber(fn () => $queue->work(fn () => null, $options)))->start();
+        throws(ValueError::class, 'Fiber', fn () => $work(['job_timeout' => 5, 'max_jobs' => 1]));
+        same(1, $queue->stats()['ready']);
+        $work(['max_jobs' => 1]);
+        same(0, $queue->stats()['ready']);
+    },
 ]);
 ?>
 --EXPECT--
