@@ -18,7 +18,7 @@ use Support\Server;
 require __DIR__ . '/../support/bootstrap.php';
 
 const CACHE = ['redis_shard.cache_size' => '1M', 'redis_shard.cache_prefixes' => 'c:'];
-const READ = '(new RedisShard([$address], ["heartbeat" => 30]))->get("c:key");
+const READ = '(new RedisShard([$address]))->get("c:key");
     echo RedisShard::stats()["cache"]["hits"];';
 
 scenarios([

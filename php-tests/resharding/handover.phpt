@@ -49,10 +49,16 @@ scenarios([
                 array_map(fn ($name) => Example::seed($seeded, $name, $name), $keys);
                 $handsOver && $moving()->handOver();
                 $arguments = Example::resolve($example->arguments, $keys);
+                $started = microtime(true);
                 $result = outcomeOf(fn () => $redis->{$example->method}(...$arguments));
                 $result = is_object($result) ? $result::class : $result;
-                // A key carries the time that it has left, so its end shifts by about as long as the move takes.
-                $result = preg_match('/^p?expiretime$/', $example->method) ? round($result, -4) : $result;
+                // A key carries the time that it has left, so its end shifts by at most as long as the move takes.
+                if (preg_match('/^(p?)expiretime$/', $example->method, $match)) {
+                    $shift = ceil((microtime(true) - $started + 0.002) * ($match[1] ? 1000 : 1));
+                    [$exact] = $example->expected;
+                    between($exact - $shift, $exact + $shift, $result, $example->method);
+                    $result = $exact;
+                }
                 $snapshot = fn ($key) => $redis->rawCommand('EVAL', Differential::SNAPSHOT, 1, $key);
                 $isUnordered = is_array($result) && preg_match('/^s(Members|Union|Inter|Diff)$/', $example->method);
                 return [$isUnordered && sort($result), $result, array_map($snapshot, $keys)];

@@ -25,9 +25,9 @@ function neverCached(callable $read): mixed
     return $result;
 }
 
-/** A client that caches the keys which start with "c:". Its heartbeat leaves room for a busy machine. */
+/** A client that caches the keys which start with "c:". Outside valgrind it has the default heartbeat. */
 function caching(array $addresses, array $options = [], bool $isCluster = false): RedisShard
 {
-    $options += ['cache' => ['prefixes' => ['c:']], 'heartbeat' => 30];
+    $options += ['cache' => ['prefixes' => ['c:']], 'heartbeat' => slowdown()];
     return $isCluster ? RedisShard::cluster($addresses, $options) : new RedisShard($addresses, $options);
 }

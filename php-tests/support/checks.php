@@ -82,17 +82,28 @@ function throws(string $class, string $part, callable $work): Throwable
 }
 
 /**
- * The upper limit is given room for busy machines, but too little for a doubled wait to pass. Time that this
- * process spent waiting for a core does not count against it.
+ * The upper limit is given room, but too little for a doubled wait to pass. "At once" gets a twentieth of a second, and
+ * up to half a second only while processes on this machine wait for a core. Time that this process spent waiting for a
+ * core never counts against it.
  */
 function takes(float $least, float $most, callable $work): mixed
 {
-    $queued = fn () => (int) (explode(' ', (string) @file_get_contents('/proc/self/schedstat'))[1] ?? 0) / 1e9;
-    [$start, $queuedBefore] = [hrtime(true), $queued()];
+    $ownWait = fn () => (int) (explode(' ', (string) @file_get_contents('/proc/self/schedstat'))[1] ?? 0) / 1e9;
+    $ownWaitBefore = $ownWait();
+    $contentionBefore = contention();
+    $start = hrtime(true);
     $result = $work();
-    $room = ($least > 0 ? min(0.5, 0.8 * $most) : 0.5) + $queued() - $queuedBefore;
-    between($least, ($most + $room) * slowdown(), (hrtime(true) - $start) / 1e9, 'seconds:');
+    $seconds = (hrtime(true) - $start) / 1e9;
+    $room = min(0.5, $least > 0 ? 0.8 * $most : 0.05 + contention() - $contentionBefore);
+    between($least, ($most + $room + $ownWait() - $ownWaitBefore) * slowdown(), $seconds, 'seconds:');
     return $result;
+}
+
+/** The seconds for which some process has waited for a core. Where the kernel does not tell, all time counts. */
+function contention(): float
+{
+    $isKnown = preg_match('/^some .* total=(\d+)/', (string) @file_get_contents('/proc/pressure/cpu'), $match);
+    return $isKnown ? $match[1] / 1e6 : hrtime(true) / 1e9;
 }
 
 function poolHas(int $open, ?int $idle = null): void
