@@ -4,7 +4,7 @@ declare(strict_types=1);
 
 spl_autoload_register(static function (string $class): void {
     if (str_starts_with($class, 'Support\\')) {
-        require __DIR__ . '/' . substr($class, strlen('Support\\')) . '.php';
+        require __DIR__ . '/' . strtr(substr($class, strlen('Support\\')), '\\', '/') . '.php';
     }
 });
 
