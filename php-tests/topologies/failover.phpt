@@ -11,6 +11,15 @@ use Support\Sentinels;
 
 require __DIR__ . '/../support/bootstrap.php';
 
+function subscriberOf(Sentinels $group): Process
+{
+    $subscriber = Process::php('try { (new RedisShard([$address]))->subscribe(["news"], fn () => null); }
+        catch (RedisShard\ConnectionException $error) { echo $error->getMessage(); }
+    ', ['address' => $group->address]);
+    until('it listens', fn () => $group->primary->call('PUBLISH', 'news', '') === 1);
+    return $subscriber;
+}
+
 scenarios([
     'a write on an open connection waits for the new primary' => function () {
         $group = new Sentinels();
@@ -28,10 +37,11 @@ scenarios([
         $redis = new RedisShard([$group->address], ['read_timeout' => 0.5 * slowdown()]);
         $redis->set('k', 'v');
         $group->replica->call('ACL', 'SETUSER', 'default', '-slaveof', '-replicaof');
+        $subscriber = subscriberOf($group);
         $group->startFailover();
         usleep(300_000);
         throws(ConnectionException::class, 'a failover is under way', fn () => $redis->set('k', 'lost'));
-        same('v', $redis->get('k'));
+        same(['v', 1], [$redis->get('k'), $group->primary->call('PUBLISH', 'news', '')]);
         $group->sentinels[0]->call('SENTINEL', 'SET', 'main', 'failover-timeout', 1);
         until('the failover is given up', fn () => outcomeOf(fn () => $redis->set('k', 'kept')) === true);
         same('kept', $group->primary->call('GET', 'k'));
@@ -56,10 +66,7 @@ scenarios([
     },
     'a subscriber does not stay with the old primary' => function () {
         $group = new Sentinels(1);
-        $subscriber = Process::php('try { (new RedisShard([$address]))->subscribe(["news"], fn () => null); }
-            catch (RedisShard\ConnectionException $error) { echo $error->getMessage(); }
-        ', ['address' => $group->address]);
-        until('it listens', fn () => $group->primary->call('PUBLISH', 'news', '') === 1);
+        $subscriber = subscriberOf($group);
         $group->failOver();
         contains('a failover has replaced the primary', $subscriber->finish());
     },

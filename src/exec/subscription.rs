@@ -227,8 +227,9 @@ impl Link {
     }
 
     /// An old primary keeps its subscribers for some seconds, while the messages go to the new primary.
-    fn is_replaced(&self, client: &Client, server: &Arc<Server>) -> bool {
-        client.topology.router().is_replaced(self.place, server, Duration::ZERO, client.lookup(client.deadline()))
+    fn is_replaced(&self, client: &Client, server: &Server) -> bool {
+        let lookup = client.lookup(client.deadline());
+        client.topology.shards().is_some_and(|shards| shards.has_successor(self.place, server, lookup))
     }
 
     /// Notes what was heard, and gives the failure if the link has failed.

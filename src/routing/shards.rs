@@ -169,6 +169,14 @@ impl Shards {
         }
     }
 
+    /// Whether the Sentinels name another primary than `server` by now.
+    pub fn has_successor(&self, place: Place, server: &Server, lookup: Lookup<'_>) -> bool {
+        match self.addresses.get(place as usize).map(|address| &address.source) {
+            Some(Source::Sentinel(group)) => sentinel::has_successor(group, server, self.lookup_for(place, lookup)),
+            _ => false,
+        }
+    }
+
     pub(super) fn replicas(&self, place: Place, lookup: Lookup<'_>) -> Vec<Route> {
         let (address, lookup) = (self.address(place), self.lookup_for(place, lookup));
         let Source::Sentinel(group) = &address.source else { return Vec::new() };

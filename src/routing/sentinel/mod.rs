@@ -109,6 +109,11 @@ pub fn is_replaced(group: &Arc<Sentinel>, server: &Server, lookup: Lookup<'_>) -
     recent_status(group, known(group).view, server, lookup) != Status::Primary
 }
 
+/// Unlike `is_replaced`, it does not count a failover that may yet be given up.
+pub fn has_successor(group: &Arc<Sentinel>, server: &Server, lookup: Lookup<'_>) -> bool {
+    recent_status(group, known(group).view, server, lookup) == Status::Replaced
+}
+
 /// Asks afresh whether `server` is the primary, with no failover under way.
 pub fn confirm_primary(group: &Arc<Sentinel>, server: &Arc<Server>, lookup: Lookup<'_>) -> Result<bool> {
     let route = ask_for_route(group, known(group), lookup)?;
