@@ -61,6 +61,11 @@ scenarios([
             }
             $redis = new RedisShard([$group->address], ['read_from' => 'replica', 'connect_timeout' => 0.5]);
             same([1], served('get', [$group->primary], fn () => same('v', $redis->get('k'), $fault)));
+            if ($fault === 'cut off') {
+                $redis->set('k', 'new');
+                $group->primary->call('CLIENT', 'KILL', 'ID', $redis->client('ID'));
+                same(['new', 'new'], [$redis->get('k'), $redis->get('k')]);
+            }
         }
     },
     'with the primary gone, a replica answers, unless it never had the data' => function () {

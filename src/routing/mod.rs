@@ -95,6 +95,9 @@ pub trait Router {
     /// Reports that `server` failed or refused to serve `place`, so that the next route is looked up afresh.
     fn doubt(&self, place: Place, server: &Arc<Server>);
 
+    /// Reports that no new connection to `server` could be made, which says more than a lost connection does.
+    fn note_down(&self, _server: &Server) {}
+
     /// Reports that the circuit breaker of `server` is open. True if routing `place` again may give another server.
     /// Asking costs more than the refusal did, so it is done only now and then.
     fn reconsider(&self, place: Place, server: &Arc<Server>, lookup: Lookup<'_>) -> bool {

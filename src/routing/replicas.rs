@@ -16,6 +16,7 @@ const AVOIDED_FOR: Duration = Duration::from_secs(5);
 
 /// By host, and by whether it was tried as a detached replica.
 static FAILED_AT: Memo<(Host, bool), Instant> = Memo::empty();
+static DOWN_AT: Memo<Host, Instant> = Memo::empty();
 
 /// Only for commands that any copy of the data can answer.
 pub struct ReadRouter<'a> {
@@ -25,6 +26,10 @@ pub struct ReadRouter<'a> {
 
 fn is_avoided(server: &Server) -> bool {
     FAILED_AT.get(&(server.host.clone(), server.role.is_detached())).is_some_and(|at| at.elapsed() < AVOIDED_FOR)
+}
+
+fn is_down(server: &Server) -> bool {
+    DOWN_AT.get(&server.host).is_some_and(|at| at.elapsed() < AVOIDED_FOR)
 }
 
 fn avoid(server: &Server) {
@@ -56,10 +61,19 @@ impl Router for ReadRouter<'_> {
         if primary.as_ref().is_ok_and(|route| !is_avoided(&route.server)) {
             return primary;
         }
+        if let Some(replica) = pick(healthy) {
+            return Ok(replica);
+        }
+        if primary.as_ref().is_ok_and(|route| !is_down(&route.server)) {
+            return primary;
+        }
         // With the primary down, no replica is in step, and yet they have the newest data that there is.
-        let any_detached =
-            || pick(failed.into_iter().map(detached).filter(|route| !is_avoided(&route.server)).collect());
-        pick(healthy).or_else(any_detached).map_or(primary, Ok)
+        let untried = failed.into_iter().map(detached).filter(|route| !is_avoided(&route.server));
+        pick(untried.collect()).map_or(primary, Ok)
+    }
+
+    fn note_down(&self, server: &Server) {
+        DOWN_AT.set(server.host.clone(), Instant::now());
     }
 
     fn failover(&self, place: Place) -> Failover {

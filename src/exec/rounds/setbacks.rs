@@ -68,6 +68,9 @@ impl Rounds<'_> {
             }
             return;
         };
+        if matches!(failure.cause, Cause::Unreached | Cause::Avoided) {
+            router.note_down(&batch.server);
+        }
         let is_avoided = failure.cause == Cause::Avoided || self.has_failover_been_awaited(batch, failure);
         let has_other_route =
             is_avoided && router.reconsider(self.parts[indexes[0]].place, &batch.server, self.sender.lookup);
