@@ -30,7 +30,8 @@ $writes = [
     'hash' => [['HSET', ...$many]],
     'empty stream' => [['XADD', 'MAXLEN', 0, '7-7', 'f', 'v']],
     'stream' => [
-        ['XADD', '1-1', 'f', 'v', 'f', 'w'], ['XADD', '2-1', 'g', ''], ['XADD', '9-1', 'h', 1], ['XDEL', '9-1'],
+        ['XADD', '1-1', 'f', 'v', 'f', 'w'], ['XADD', '2-1', 'g', ''], ['XADD', '10-1', 'h', 1],
+        ['XADD', '11-1', 'i', 1],
     ],
 ];
 $fill = function (string $type, string $key) use ($source, $target, $writes) {
@@ -41,7 +42,8 @@ $fill = function (string $type, string $key) use ($source, $target, $writes) {
     }
     if ($type === 'stream') {
         $source->call('XGROUP', 'CREATE', $key, 'workers', 0);
-        $source->call('XREADGROUP', 'GROUP', 'workers', 'ann', 'COUNT', 1, 'STREAMS', $key, '>');
+        $source->call('XREADGROUP', 'GROUP', 'workers', 'ann', 'COUNT', 3, 'STREAMS', $key, '>');
+        $source->call('XDEL', $key, '2-1', '11-1');
         $source->call('XGROUP', 'CREATECONSUMER', $key, 'workers', 'idle');
     }
 };

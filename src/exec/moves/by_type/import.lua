@@ -24,7 +24,9 @@ end
 local function import_group(group)
   local name, last_id, entries_read = group['name'], group['last-delivered-id'], group['entries-read']
   -- Redis 6.2 does not count the entries that a group has read.
-  if not entries_read or redis.pcall('XGROUP', 'CREATE', KEYS[1], name, last_id, 'ENTRIESREAD', integer(entries_read)).err then
+  local is_created = entries_read
+    and not redis.pcall('XGROUP', 'CREATE', KEYS[1], name, last_id, 'ENTRIESREAD', integer(entries_read)).err
+  if not is_created then
     redis.call('XGROUP', 'CREATE', KEYS[1], name, last_id)
   end
   for _, consumer in ipairs(group['consumers']) do
@@ -37,20 +39,58 @@ local function import_group(group)
   end
 end
 
+-- Lua's numbers are too short for the parts of an id.
+local function sort_key(id)
+  local millis, sequence = string.match(id, '(%d+)-(%d+)')
+  return string.rep('0', 20 - #millis) .. millis .. string.rep('0', 20 - #sequence) .. sequence
+end
+
+-- Only an entry that exists can be claimed. So each pending entry that was deleted gets a placeholder for a moment.
+-- Gives the placeholders' ids.
+local function add_placeholders(entries, groups)
+  local is_listed, placeholders = {}, {}
+  for _, entry in ipairs(entries) do
+    is_listed[entry[1]] = true
+  end
+  for _, group in ipairs(groups) do
+    for _, pending in ipairs(as_map(group)['pending']) do
+      local id = pending[1]
+      if not is_listed[id] then
+        is_listed[id] = true
+        table.insert(placeholders, id)
+        table.insert(entries, {id, {'', ''}})
+      end
+    end
+  end
+  if #placeholders > 0 then
+    table.sort(entries, function(one, other) return sort_key(one[1]) < sort_key(other[1]) end)
+  end
+  return placeholders
+end
+
+local function set_counters(stream)
+  local last_id, added = stream['last-generated-id'], stream['entries-added']
+  -- Redis 6.2 keeps only the last id.
+  local is_set = added and not redis.pcall('XSETID', KEYS[1], last_id,
+    'ENTRIESADDED', integer(added), 'MAXDELETEDID', stream['max-deleted-entry-id']).err
+  if not is_set then
+    redis.call('XSETID', KEYS[1], last_id)
+  end
+end
+
 local function import_stream(stream)
   -- This makes the stream even if it has no entries.
   redis.call('XGROUP', 'CREATE', KEYS[1], '', '0', 'MKSTREAM')
   redis.call('XGROUP', 'DESTROY', KEYS[1], '')
+  local placeholders = add_placeholders(stream['entries'], stream['groups'])
   for _, entry in ipairs(stream['entries']) do
     redis.call('XADD', KEYS[1], entry[1], unpack(entry[2]))
   end
-  local last_id, added, last_deleted = stream['last-generated-id'], stream['entries-added'], stream['max-deleted-entry-id']
-  if not added or redis.pcall('XSETID', KEYS[1], last_id, 'ENTRIESADDED', integer(added), 'MAXDELETEDID', last_deleted).err then
-    redis.call('XSETID', KEYS[1], last_id)
-  end
+  set_counters(stream)
   for _, group in ipairs(stream['groups']) do
     import_group(as_map(group))
   end
+  add_all('XDEL', placeholders)
 end
 
 local function import(ttl, bytes)
