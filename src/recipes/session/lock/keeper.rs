@@ -41,6 +41,8 @@ struct Task {
     lock: Arc<Lock>,
     due: Instant,
     duty: Duty,
+    /// When the last try failed, if it did.
+    failed_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,7 +98,7 @@ fn add(lock: Lock, duty: Duty, delay: Duration) -> u64 {
     let id = next_id();
     let had_thread = with_keeper(|keeper| {
         if keeper.tasks.len() < MOST_TASKS {
-            keeper.tasks.push(Task { id, lock: Arc::new(lock), due: Instant::now() + delay, duty });
+            keeper.tasks.push(Task { id, lock: Arc::new(lock), due: Instant::now() + delay, duty, failed_at: None });
         }
         mem::replace(&mut keeper.has_thread, true)
     });
@@ -123,13 +125,17 @@ fn run() {
     }
 }
 
-fn do_tasks(tasks: Vec<Task>) {
+fn do_tasks(mut tasks: Vec<Task>) {
+    // A task for a dead node of a Cluster must not keep the tasks for its other nodes from their turn.
+    tasks.sort_by_key(|task| task.failed_at);
     // Each try can take the whole timeout, so a server that fails gets only one in a pass.
     let mut failed_servers = Vec::new();
     for task in tasks {
         let server = task.lock.server_name();
-        let was_ours =
-            if failed_servers.contains(&server) || background::must_stop() { None } else { task.send().ok() };
+        if failed_servers.contains(&server) || background::must_stop() {
+            continue;
+        }
+        let was_ours = task.send().ok();
         if was_ours.is_none() {
             failed_servers.push(server);
         }
@@ -150,6 +156,7 @@ impl Task {
 
     /// `was_ours` is `None` if the server gave no answer.
     fn goes_on_after(&mut self, was_ours: Option<bool>) -> bool {
+        self.failed_at = was_ours.is_none().then(Instant::now);
         match (&mut self.duty, was_ours) {
             (Duty::Renew, None) => true,
             (Duty::Renew, Some(is_ours)) => {
