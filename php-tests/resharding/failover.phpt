@@ -111,6 +111,32 @@ scenarios([
         }
         same(['value', false], $redis->mget($names));
     },
+    'rebalance() moves nothing to a primary whose replica is cut off, and does not mind a dead one' => function () {
+        $source = new Server();
+        $target = new Sentinels(1);
+        $source->call('SET', 'k', 'v');
+        $target->primary->call('ACL', 'SETUSER', 'default', '-psync', '-sync');
+        $target->primary->call('CLIENT', 'KILL', 'TYPE', 'replica');
+        $flags = fn () => $target->sentinels[0]->call('SENTINEL', 'REPLICAS', 'main')[0][9];
+        until('the Sentinel is connected to the replica', fn () => $flags() === 'slave');
+        $redis = new RedisShard([$target->address], ['previous' => [$source->address], 'read_timeout' => slowdown()]);
+        throws(RedisShard\ConnectionException::class, 'a replica has lost its link', $redis->rebalance(...));
+        same('v', $source->call('GET', 'k'));
+        $target->replica->stop();
+        same(1, $redis->rebalance()['moved']);
+    },
+    'with the Sentinels down, the replica vouches for a rename, or else the rename is undone' => function () {
+        $other = new Server();
+        $group = new Sentinels(1);
+        $redis = new RedisShard([$group->address, $other->address]);
+        [$here, $there] = [keyOn($redis, 0), keyOn($redis, 1)];
+        $redis->set($here, 'v');
+        $group->sentinels[0]->stop();
+        same([true, true], [$redis->rename($here, $there), $redis->rename($there, $here)]);
+        $group->replica->stop();
+        throws(RedisShard\ConnectionException::class, 'as they were', fn () => $redis->rename($here, $there));
+        same(['v', false], $redis->mget([$here, $there]));
+    },
 ]);
 ?>
 --EXPECT--

@@ -177,6 +177,12 @@ impl Shards {
         }
     }
 
+    /// Asks the Sentinels afresh. `None` if there are none, or none answers.
+    pub fn count_promotable_replicas(&self, place: Place, lookup: Lookup<'_>) -> Option<usize> {
+        let Source::Sentinel(group) = &self.address(place).source else { return None };
+        sentinel::count_promotable(group, self.lookup_for(place, lookup))
+    }
+
     pub(super) fn replicas(&self, place: Place, lookup: Lookup<'_>) -> Vec<Route> {
         let (address, lookup) = (self.address(place), self.lookup_for(place, lookup));
         let Source::Sentinel(group) = &address.source else { return Vec::new() };

@@ -16,7 +16,7 @@ use crate::command::Batch;
 use crate::config::{Host, Server};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memo::Memo;
-use crate::routing::{Failover, Place};
+use crate::routing::{Failover, Place, Shards};
 use crate::system::{Instant, millis};
 use crate::transport::Limit;
 
@@ -65,14 +65,41 @@ pub fn send(client: &Client, build: impl Fn() -> Batch, deadline: Instant) -> An
     }
 }
 
+/// For work that can wait: returns once every replica that a failover could promote is connected to its primary.
+pub fn await_replicas(client: &Client, shards: &Shards, place: Place) -> Result<()> {
+    let deadline = client.deadline();
+    let lookup = client.lookup(deadline);
+    let listed = client.topology.replicas(place, lookup).len();
+    while listed > 0
+        && let Some(connected) = connected_replicas(client, place, client.deadline())
+        && connected < listed
+        && shards.count_promotable_replicas(place, client.lookup(client.deadline())) > Some(connected)
+    {
+        if Instant::now() > deadline {
+            let cause = "a replica has lost its link to the primary, so a failover would lose the keys that move there";
+            return Err(Error::on_shard(ErrorKind::Connection, &client.topology.name(place), cause));
+        }
+        std::thread::sleep(SHORT_WAIT);
+    }
+    Ok(())
+}
+
+/// `None` if the primary does not tell.
+fn connected_replicas(client: &Client, place: Place, deadline: Instant) -> Option<usize> {
+    let answers = client.send(Batch::of(place, &[b"INFO", b"replication"]), deadline);
+    answers.reply(0).ok()?.text()?.lines().find_map(|line| line.strip_prefix("connected_slaves:")?.parse().ok())
+}
+
 fn check(client: &Client, place: Place, server: &Arc<Server>, wait: Duration, deadline: Instant) -> Result<()> {
     let topology = &client.topology;
     let lookup = client.lookup(deadline);
-    let replicas = topology.replicas(place, lookup).len();
-    // A Cluster's map names every replica, and only a replica can take over.
-    if replicas == 0 && topology.shards().is_none() {
-        return Ok(());
-    }
+    let replicas = match topology.replicas(place, lookup).len() {
+        // A Cluster's map names every replica, and only a replica can take over.
+        0 if topology.shards().is_none() => return Ok(()),
+        // The Sentinels may be out of reach.
+        0 => connected_replicas(client, place, deadline).unwrap_or(0),
+        listed => listed,
+    };
     let is_durable = if replicas > 0 && have_acknowledged(client, place, server, replicas, wait, deadline) {
         // The old primary of a failover may still feed as many replicas as the new one has.
         !topology.router().is_replaced(place, server, Duration::ZERO, lookup)

@@ -14,10 +14,10 @@ use super::scan::KeyPages;
 use super::{handover, queue};
 use crate::command::Batch;
 use crate::error::{Error, Result};
-use crate::exec::Client;
 use crate::exec::moves::{Ending, HELD, LEAVING, Purpose, Urgency};
 use crate::exec::reshard::kept::{self, Kept};
 use crate::exec::reshard::{ID_KEYS, KEYS_AT_ONCE, Relocation, carry, find_too_large};
+use crate::exec::{Client, durability};
 use crate::resp::ErrorCode;
 use crate::routing::{OWN_KEYS, Place, Shards};
 use crate::system::Instant;
@@ -146,7 +146,14 @@ impl Rebalancer<'_> {
             let burst =
                 self.keys_per_second.map_or(KEYS_AT_ONCE, |rate| (rate / BURSTS_PER_SECOND).clamp(1, KEYS_AT_ONCE));
             for some in relocations.chunks(burst) {
-                if self.is_dry_run { self.pretend_to_move(some, progress) } else { self.move_at_rate(some, progress) }?;
+                if self.is_dry_run {
+                    self.pretend_to_move(some, progress)?;
+                    continue;
+                }
+                for target in some.iter().map(|relocation| relocation.to).collect::<BTreeSet<Place>>() {
+                    durability::await_replicas(self.client, shards, target)?;
+                }
+                self.move_at_rate(some, progress)?;
             }
             (self.on_progress)(progress)?;
         }
@@ -238,7 +245,8 @@ impl Rebalancer<'_> {
                 Kept::Conflict => progress.conflicts.add(self.bare(&double.key)),
                 // A node has been using its copy, and `placed_by` has now said that the key is that node's.
                 Kept::Copy => {
-                    client.send(Batch::of(double.from, &[b"DEL", &double.key]), client.deadline()).reply(0)?;
+                    let delete = || Batch::of(double.from, &[b"DEL", &double.key]);
+                    durability::send(client, delete, client.deadline()).reply(0)?;
                     progress.count_moved(double);
                 }
             }

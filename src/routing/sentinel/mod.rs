@@ -10,21 +10,20 @@
 mod announcement;
 mod poller;
 mod question;
+mod replicas;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use announcement::{Announcement, Status};
+pub use replicas::{count_promotable, replicas};
 
-use super::replicas::LIST_LIFETIME;
-use super::{Lookup, Route, discovery, refresh};
+use super::{Lookup, Route, refresh};
 use crate::config::{Host, Role, Sentinel, Server};
 use crate::error::Result;
 use crate::memo::Memo;
-use crate::resp::Reply;
 use crate::shared::TopologyView;
 use crate::system::Instant;
-use crate::transport::{Owner, ServerBatch, circuit};
+use crate::transport::{Owner, circuit};
 
 /// What this process knows of a group.
 #[derive(Clone)]
@@ -36,8 +35,6 @@ struct Known {
 }
 
 static GROUPS: Memo<Arc<Sentinel>, Known> = Memo::empty();
-/// With the time when the Sentinels were asked.
-static REPLICAS: Memo<Arc<Sentinel>, (Instant, Vec<Arc<Server>>)> = Memo::empty();
 
 fn known(group: &Arc<Sentinel>) -> Known {
     GROUPS.get(group).unwrap_or_else(|| Known {
@@ -116,35 +113,18 @@ pub fn has_successor(group: &Arc<Sentinel>, server: &Server, lookup: Lookup<'_>)
 
 /// Asks afresh whether `server` is the primary, with no failover under way.
 pub fn confirm_primary(group: &Arc<Sentinel>, server: &Arc<Server>, lookup: Lookup<'_>) -> Result<bool> {
-    let route = ask_for_route(group, known(group), lookup)?;
-    Ok(route.takes_writes && route.server == *server)
+    let earlier = known(group);
+    // A failure is not remembered, since the caller still needs its open connection to undo its work.
+    let answer = ask_for_route(group, earlier.clone(), lookup);
+    if answer.is_err() {
+        GROUPS.set(Arc::clone(group), earlier);
+    }
+    answer.map(|route| route.takes_writes && route.server == *server)
 }
 
 fn member(group: &Sentinel, host: Host, role: Role) -> Arc<Server> {
     let server = Server::new(host, group.credentials.clone(), group.tls.clone());
     Arc::new(server.in_role(role).with_client_name(group.client_name.clone()))
-}
-
-/// Those that the first Sentinel to answer takes for healthy. If no Sentinel answers, the last list stays.
-pub fn replicas(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Vec<Arc<Server>> {
-    let last_list = match REPLICAS.get(group) {
-        Some((asked_at, list)) if asked_at.elapsed() < LIST_LIFETIME => return list,
-        outdated => outdated.map(|(_, list)| list).unwrap_or_default(),
-    };
-    let has_list = |batch: &&ServerBatch| batch.reply(0).is_some_and(|list| list.error().is_none());
-    let linger = |batches: &[ServerBatch]| batches.iter().find(has_list).map(|_| Duration::ZERO);
-    let question = [b"SENTINEL", b"REPLICAS", group.service.as_bytes()];
-    let owner = Owner::new(Some(false));
-    let batches = discovery::ask(&group.sentinels, &[&question], Lookup { owner: &owner, ..lookup }, &linger);
-    let healthy = |replica: Reply<'_>| {
-        let host = Host::Tcp(replica.field("ip").text()?.to_owned(), replica.field("port").int()?.try_into().ok()?);
-        let is_down = replica.field("flags").text()?.contains("_down");
-        (!is_down).then(|| member(group, host, Role::Replica))
-    };
-    let list = batches.iter().find(has_list).and_then(|batch| batch.reply(0));
-    let found = list.map_or(last_list, |list| list.elements().filter_map(healthy).collect());
-    REPLICAS.set(Arc::clone(group), (Instant::now(), found.clone()));
-    found
 }
 
 pub fn doubt(group: &Arc<Sentinel>) {
