@@ -17,7 +17,7 @@ $valueIn = fn (Cluster $cluster) => $cluster->primaries[0]->call('GET', '{b}k');
 scenarios([
     'all workers follow within five seconds, though the old nodes live on' => function () use ($old, $new, $valueIn) {
         $seed = new Proxy($old->primaries[0]);
-        $fpm = new Fpm(3);
+        $fpm = new Fpm(3, ['redis_shard.shared_connections' => 2], pool: "pm = static\npm.max_requests = 20");
         $page = $fpm->page('$now = microtime(true); RedisShard::cluster($seeds)->set("{b}k", $now);', [
             'seeds' => $seed->addresses,
         ]);
@@ -38,12 +38,15 @@ scenarios([
         $stranger->call('CONFIG', 'RESETSTAT');
         $wasAsked = fn () => preg_grep('/^cluster/', array_keys($stranger->commandCounts()));
         until('the seeds are asked', fn () => $redis->set('{b}k', 'after') && $wasAsked());
+        $old->primaries[0]->call('CLIENT', 'KILL', 'LADDR', $old->primaries[0]->address);
+        same('after', $redis->get('{b}k'));
         $redis->set('{b}k', 'last');
         same('last', $valueIn($old));
     },
     'silent old nodes cost one call' => function () use ($old, $new, $valueIn) {
         $seed = new Proxy($old->primaries[0]);
-        $redis = RedisShard::cluster($seed->addresses, ['read_timeout' => slowdown()]);
+        $byName = [strtr($seed->addresses[0], ['127.0.0.1' => 'localhost'])];
+        $redis = RedisShard::cluster($byName, ['read_timeout' => slowdown()]);
         $redis->set('{b}k', 'old');
         array_map(fn (Server $node) => $node->freeze(), $old->primaries);
         $seed->set(divertTo: $new->primaries[0]->address);

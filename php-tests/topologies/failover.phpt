@@ -117,6 +117,21 @@ scenarios([
         $count = (int) explode(' ', $fpm->get($page, '0'))[2];
         same('count|i:' . $count - 1 . ';', $stored);
     },
+    'a caller whose timeout is too short for the Sentinels hides no failover from the others' => function () {
+        $group = new Sentinels(1);
+        $proxy = new Support\Proxy($group->sentinels[0]);
+        $address = ['sentinels' => $proxy->addresses, 'service' => 'main'];
+        $redis = new RedisShard([$address]);
+        $quick = new RedisShard([$address], ['connect_timeout' => 0.02]);
+        $redis->set('k', 'before');
+        until('the quick one is connected', fn () => outcomeOf(fn () => $quick->ping()) === true);
+        $proxy->set(delay: 0.08);
+        $group->failOver();
+        usleep(300_000);
+        outcomeOf(fn () => $quick->get('k'));
+        $redis->set('k', 'after');
+        same('after', $group->replica->call('GET', 'k'));
+    },
 ]);
 ?>
 --EXPECT--

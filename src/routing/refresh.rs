@@ -6,9 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use super::Lookup;
-use crate::config::Server;
+use crate::config::{Host, Server};
 use crate::shared::{self, TopologyView};
 use crate::system::Instant;
+use crate::transport::{has_addresses, renew_addresses};
 
 /// The most that a call with an open connection loses to Sentinels or seeds that are silent.
 pub const LONGEST_REFRESH: Duration = Duration::from_millis(250);
@@ -25,7 +26,7 @@ pub fn view_of(servers: &[Arc<Server>], service: &str) -> Option<&'static Topolo
 }
 
 /// Returns once the view is valid, or the call has waited long enough. From `margin` before the view's end, one
-/// caller runs `refresh`, which must extend the view even if nobody answers.
+/// caller runs `refresh`. Unless that extends the view, nobody else does for `LONGEST_REFRESH`.
 pub fn keep_valid(view: &TopologyView, margin: Duration, lookup: Lookup<'_>, refresh: impl FnOnce(Lookup<'_>)) {
     let mut now = Instant::now();
     if now + margin < view.valid_until() {
@@ -35,7 +36,10 @@ pub fn keep_valid(view: &TopologyView, margin: Duration, lookup: Lookup<'_>, ref
     while now + margin >= view.valid_until() && now < give_up {
         if view.refresh.is_due(now, LONGEST_REFRESH) {
             refresh(limited(lookup, give_up - now));
-            return view.refresh.set_due(now);
+            if Instant::now() + margin < view.valid_until() {
+                view.refresh.set_due(now);
+            }
+            return;
         }
         if now < view.valid_until() {
             return;
@@ -48,4 +52,16 @@ pub fn keep_valid(view: &TopologyView, margin: Duration, lookup: Lookup<'_>, ref
 /// A lookup whose question takes at most `time`. A question gets half of the time that its lookup has left.
 pub fn limited(lookup: Lookup<'_>, time: Duration) -> Lookup<'_> {
     Lookup { deadline: lookup.deadline.min(Instant::now() + time * 2), ..lookup }
+}
+
+/// Whether the caller's own timeouts leave so little time that silence says nothing about the servers.
+pub fn is_cut_short(lookup: Lookup<'_>) -> bool {
+    ((lookup.deadline - Instant::now()) / 2).min(lookup.connect_timeout) < LONGEST_REFRESH * 3 / 4
+}
+
+/// The servers that can be asked with no further wait for the resolver. Those that `is_due` picks are looked up first.
+pub fn resolved(servers: &[Arc<Server>], is_due: impl Fn(&Host) -> bool, lookup: Lookup<'_>) -> Vec<Arc<Server>> {
+    let due = servers.iter().map(|server| &server.host).filter(|host| is_due(host));
+    renew_addresses(due, (lookup.deadline - Instant::now()) / 4);
+    servers.iter().filter(|server| has_addresses(&server.host)).cloned().collect()
 }

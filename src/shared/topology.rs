@@ -19,6 +19,8 @@ pub struct TopologyView {
     confirmed_at: AtomicU64,
     /// After this time, somebody must ask again before the word is trusted.
     valid_until: AtomicU64,
+    /// Since when answers have contradicted the word without settling the matter, or 0.
+    contested_since: AtomicU64,
     /// Lets one worker at a time ask for all.
     pub refresh: Throttle,
     /// Limits the questions that failed calls cause while the word is still valid.
@@ -42,8 +44,15 @@ impl TopologyView {
             }
             // The time goes first, so that no worker sees a new word with an old time.
             self.confirmed_at.fetch_max(now.to_bits(), SeqCst);
+            self.contested_since.store(0, SeqCst);
             Some(word)
         });
+    }
+
+    /// Notes an answer that contradicts the word. Gives the time of the first such answer since the last `publish`.
+    pub fn contest(&self, now: Instant) -> Instant {
+        let first = self.contested_since.compare_exchange(0, now.to_bits(), SeqCst, SeqCst);
+        first.map_or_else(Instant::from_bits, |_| now)
     }
 
     pub fn valid_until(&self) -> Instant {

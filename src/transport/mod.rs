@@ -17,7 +17,7 @@ mod tls;
 mod tls_context;
 pub mod tracking;
 
-pub use dial::forget_addresses;
+pub use dial::{has_addresses, renew_addresses};
 pub use exchange::{ExchangeOptions, Linger, exchange};
 pub use failure::{Cause, Failure, Limit};
 pub use owner::{Owner, Pin};

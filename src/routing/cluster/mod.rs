@@ -110,9 +110,8 @@ impl Cluster {
 
     /// Reads the map afresh, since no redirect would tell of a primary that an old one lacks.
     pub fn one_slot_per_primary(&self, lookup: Lookup<'_>) -> Result<Vec<Place>> {
-        drop(self.current(lookup));
         self.read_map(lookup)?;
-        let known = self.known.lock();
+        let known = self.current(lookup);
         if known.map.has_unknown_endpoint {
             return Err(Error::new(ErrorKind::Connection, UNKNOWN_ENDPOINT));
         }
@@ -182,36 +181,39 @@ impl Cluster {
             return Ok(());
         }
 
-        let has_slots = |batch: &ServerBatch| batch.reply(0).is_some_and(|reply| reply.elements().len() > 0);
-        let linger = |batches: &[ServerBatch]| batches.iter().any(has_slots).then_some(Duration::ZERO);
+        let map_in = |batch: &ServerBatch| SlotMap::parse(batch.reply(0)?, &batch.server);
+        let is_familiar = |map: &SlotMap| self.known.lock().map.is_of_same_cluster(map);
+        let linger =
+            |batches: &[ServerBatch]| batches.iter().filter_map(map_in).find(is_familiar).map(|_| Duration::ZERO);
         let mut causes = Vec::new();
+        let mut other_map = None;
         for servers in nodes.chunks(at_once) {
             let batches = discovery::ask(servers, &[&[b"CLUSTER", b"SLOTS"]], lookup, &linger);
-            if let Some(map) = batches.iter().find_map(|batch| SlotMap::parse(batch.reply(0)?, &batch.server)) {
-                self.consider_map(map, lookup);
-                return Ok(());
+            match batches.iter().filter_map(map_in).min_by_key(|map| !is_familiar(map)) {
+                Some(map) if is_familiar(&map) => {
+                    let mut known = self.known.lock();
+                    known.take_map(map);
+                    if is_first_map {
+                        known.note_first_map();
+                    }
+                    return Ok(());
+                }
+                map => other_map = other_map.or(map),
             }
             causes.extend(batches.iter().map(|batch| discovery::no_answer(batch, "it knows of no slots")));
+        }
+        // No node of the known Cluster answers. The other map may have come over an old connection.
+        if let Some(map) = other_map {
+            if !self.ask_seeds(None, lookup) {
+                self.known.lock().take_map(map);
+            }
+            return Ok(());
         }
         let Some(error) = Error::join(&causes).map(|all| all.about("cannot read the cluster's slots")) else {
             return Ok(());
         };
         self.known.lock().failure = Some((lookup.deadline, error.clone()));
         Err(error)
-    }
-
-    /// Another Cluster's map may have come over an old connection, so only the seeds can settle which Cluster is meant.
-    fn consider_map(&self, map: SlotMap, lookup: Lookup<'_>) {
-        let is_familiar = self.known.lock().map.is_of_same_cluster(&map);
-        if !is_familiar && self.ask_seeds(None, lookup) {
-            return;
-        }
-        let mut known = self.known.lock();
-        let is_first_map = known.map.primaries.is_empty();
-        known.take_map(map);
-        if is_first_map {
-            known.share_digest();
-        }
     }
 }
 
@@ -222,7 +224,7 @@ impl Router for Cluster {
         if !is_known && !known.is_fresh() {
             drop(known);
             self.read_map(lookup)?;
-            known = self.known.lock();
+            known = self.current(lookup);
         }
         let why_not =
             if known.map.has_unknown_endpoint { UNKNOWN_ENDPOINT } else { "no node of the cluster serves it" };

@@ -4,23 +4,23 @@
 //! seconds one worker asks the seeds on new connections, and shares a digest of the nodes that they name. A worker
 //! that sees a new digest asks the seeds too.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::slot_map::SlotMap;
 use super::{Cluster, Known, SEEDS_AT_ONCE};
-use crate::config::{Host, Server};
+use crate::config::Host;
 use crate::routing::refresh::{self, LONGEST_REFRESH};
 use crate::routing::{Lookup, discovery};
 use crate::shared::TopologyView;
 use crate::system::Instant;
-use crate::transport::{Owner, ServerBatch, forget_addresses};
+use crate::transport::{Cause, Owner, ServerBatch};
 
 const VALID_FOR: Duration = Duration::from_secs(4);
 /// The seeds are asked this long before the view runs out, so that the other workers need not wait.
 const MARGIN: Duration = Duration::from_secs(1);
 /// While nodes are failing, the seeds are asked this often.
 const EARLY_REFRESH: Duration = Duration::from_millis(200);
+const SILENT_SEED_GRACE: Duration = Duration::from_secs(10);
 
 impl Known {
     /// Whether the seeds have lately named the nodes that this process knows.
@@ -34,8 +34,8 @@ impl Known {
         view.word() != self.seen_digest && self.retry_seeds_at.is_none_or(|at| now >= at)
     }
 
-    /// For a map that has just come from the seeds.
-    pub(super) fn share_digest(&mut self) {
+    /// For a map that has just come from the seeds, on a new connection.
+    fn share_digest(&mut self) {
         self.seen_digest = self.map.digest();
         if let Some(view) = self.view {
             let now = Instant::now();
@@ -43,14 +43,33 @@ impl Known {
             view.set_valid_until(now + VALID_FOR);
         }
     }
+
+    /// A worker's first map may have come over an old shared socket. Only the master's very first map cannot have.
+    pub(super) fn note_first_map(&mut self) {
+        self.seen_digest = self.map.digest();
+        if self.view.is_some_and(|view| view.word() == 0) {
+            self.share_digest();
+        }
+    }
+
+    /// Whether to leave the known Cluster for the one of `map`, when no seed has answered for the known one. One
+    /// seed's address may have gone to a stranger, so a seed that may still answer gets time to do so.
+    fn may_switch_to(&self, map: &SlotMap, are_seeds_unanimous: bool) -> bool {
+        let now = Instant::now();
+        let is_settled =
+            |view: &TopologyView| view.word() == map.digest() || now > view.contest(now) + SILENT_SEED_GRACE;
+        are_seeds_unanimous || self.view.is_none_or(is_settled)
+    }
 }
 
 impl Cluster {
     /// Asks the seeds if it is this worker's turn, or if another worker has heard of other nodes.
     pub(super) fn follow_seeds(&self, view: &TopologyView, lookup: Lookup<'_>) {
         refresh::keep_valid(view, MARGIN, lookup, |lookup| {
-            self.ask_seeds(None, lookup);
-            view.set_valid_until(Instant::now() + VALID_FOR);
+            let validity = if refresh::is_cut_short(lookup) { MARGIN * 2 } else { VALID_FOR };
+            if !self.ask_seeds(None, lookup) {
+                view.set_valid_until(Instant::now() + validity);
+            }
         });
         let has_missed_digest = self.known.lock().has_missed_digest(view, Instant::now());
         if has_missed_digest {
@@ -72,12 +91,11 @@ impl Cluster {
         has_map
     }
 
-    /// Takes a seed's map, and says whether there was one. Another Cluster's map is taken only if no seed answers for
-    /// the known Cluster, since one seed's address may have gone to a stranger.
+    /// Takes a seed's map, and says whether it did.
     pub(super) fn ask_seeds(&self, except: Option<&Host>, lookup: Lookup<'_>) -> bool {
-        let wanted = self.seeds.iter().filter(|seed| Some(&seed.host) != except).take(SEEDS_AT_ONCE);
-        let seeds: Vec<Arc<Server>> = wanted.cloned().collect();
-        seeds.iter().for_each(|seed| forget_addresses(&seed.host));
+        let listed = &self.seeds[..self.seeds.len().min(SEEDS_AT_ONCE)];
+        let mut seeds = refresh::resolved(listed, |_| true, lookup);
+        seeds.retain(|seed| Some(&seed.host) != except);
         let map_in = |batch: &ServerBatch| SlotMap::parse(batch.reply(0)?, &batch.server);
         let is_familiar = |map: &SlotMap| self.known.lock().map.is_of_same_cluster(map);
         let linger =
@@ -85,9 +103,20 @@ impl Cluster {
         let owner = Owner::new(Some(false));
         let batches = discovery::ask(&seeds, &[&[b"CLUSTER", b"SLOTS"]], Lookup { owner: &owner, ..lookup }, &linger);
         let Some(map) = batches.iter().filter_map(map_in).min_by_key(|map| !is_familiar(map)) else { return false };
+
         let mut known = self.known.lock();
-        known.take_map(map);
-        known.share_digest();
-        true
+        // A seed that refuses connections, and is no node of the known Cluster, is an outdated entry of the list.
+        let is_outdated = |batch: &ServerBatch| {
+            batch.failure.as_ref().is_some_and(|failure| failure.cause == Cause::Unreached && !failure.is_timeout())
+                && !known.map.has_node_at(&batch.server.host)
+        };
+        let are_seeds_unanimous =
+            seeds.len() == listed.len() && batches.iter().all(|batch| map_in(batch).is_some() || is_outdated(batch));
+        let is_taken = known.map.is_of_same_cluster(&map) || known.may_switch_to(&map, are_seeds_unanimous);
+        if is_taken {
+            known.take_map(map);
+            known.share_digest();
+        }
+        is_taken
     }
 }

@@ -62,6 +62,10 @@ impl SlotMap {
         self.node_ids.is_empty() || other.node_ids.is_empty() || !self.node_ids.is_disjoint(&other.node_ids)
     }
 
+    pub fn has_node_at(&self, host: &Host) -> bool {
+        self.primaries.iter().chain(&self.replicas).any(|node| node.host == *host)
+    }
+
     /// Changes when a node comes or goes.
     pub fn digest(&self) -> u64 {
         self.node_ids.iter().fold(0, |digest, id| digest ^ id)

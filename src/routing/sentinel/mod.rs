@@ -68,7 +68,7 @@ pub fn route(group: &Arc<Sentinel>, lookup: Lookup<'_>) -> Result<Route> {
 fn ask_for_route(group: &Arc<Sentinel>, known: Known, lookup: Lookup<'_>) -> Result<Route> {
     // Each worker seldom needs the Sentinels, so their sockets are not kept.
     let owner = Owner::new(Some(false));
-    let answer = question::ask(group, known.view, Lookup { owner: &owner, ..lookup });
+    let answer = question::ask(group, &group.sentinels, known.view, Lookup { owner: &owner, ..lookup });
     let primary = answer.as_ref().map(|answer| Arc::clone(&answer.primary)).ok().or(known.primary);
     let outcome = answer.as_ref().map(drop).map_err(Clone::clone);
     GROUPS.set(Arc::clone(group), Known { view: known.view, primary, lookup: Some((lookup.deadline, outcome)) });

@@ -37,12 +37,17 @@ struct Opinion {
     is_failing_over: bool,
 }
 
-/// The opinion with the highest epoch wins, since each failover raises the epoch.
-pub fn ask(group: &Sentinel, view: Option<&TopologyView>, lookup: Lookup<'_>) -> Result<Answer> {
+/// Asks some or all of the group's Sentinels. The opinion with the highest epoch wins, since each failover raises it.
+pub fn ask(
+    group: &Sentinel,
+    sentinels: &[Arc<Server>],
+    view: Option<&TopologyView>,
+    lookup: Lookup<'_>,
+) -> Result<Answer> {
     let asked_at = Instant::now();
-    let batches = exchange_with(group, lookup);
+    let batches = exchange_with(sentinels, &group.service, lookup);
     let opinions: Vec<Opinion> = batches.iter().filter_map(Opinion::of).collect();
-    let is_from_all = opinions.len() == batches.len();
+    let is_from_all = opinions.len() == batches.len() && sentinels.len() == group.sentinels.len();
     let newest = opinions.into_iter().rev().max_by_key(|opinion| (opinion.epoch, opinion.is_failing_over));
     let Opinion { host, epoch, is_failing_over } = newest.ok_or_else(|| no_opinion(group, &batches))?;
     let primary = member(group, host, Role::Primary);
@@ -52,8 +57,8 @@ pub fn ask(group: &Sentinel, view: Option<&TopologyView>, lookup: Lookup<'_>) ->
     Ok(Answer { primary, is_failing_over, is_from_all })
 }
 
-fn exchange_with(group: &Sentinel, lookup: Lookup<'_>) -> Vec<ServerBatch> {
-    let service = group.service.as_bytes();
+fn exchange_with(sentinels: &[Arc<Server>], service: &str, lookup: Lookup<'_>) -> Vec<ServerBatch> {
+    let service = service.as_bytes();
     let questions: [&[&[u8]]; 2] =
         [&[b"SENTINEL", b"MASTER", service], &[b"SENTINEL", b"get-master-addr-by-name", service]];
     let is_awaited = |batch: &ServerBatch| {
@@ -65,7 +70,7 @@ fn exchange_with(group: &Sentinel, lookup: Lookup<'_>) -> Vec<ServerBatch> {
         let has_time = background::is_current_thread() && !is_failing_over;
         Some(if has_time || batches.iter().any(is_awaited) { LINGER } else { SHORT_LINGER })
     };
-    let batches = discovery::ask(&group.sentinels, &questions, lookup, &linger);
+    let batches = discovery::ask(sentinels, &questions, lookup, &linger);
     for batch in &batches {
         if is_awaited(batch) {
             SILENT_SINCE.set(batch.server.host.clone(), Instant::now());
