@@ -98,6 +98,23 @@ scenarios([
             contains($server->address, $refusal);
         }
     },
+    "a Cluster's replica answers at once when its primary is killed" => function () {
+        $cluster = new Support\Cluster();
+        [$primary, $other] = $cluster->primaries;
+        until('the replica has the key', fn () => $primary->call('SET', '{b}k', 'v') && $primary->call('WAIT', 1, 100));
+        until('the replica is named', fn () => count(min($other->call('CLUSTER', 'SLOTS'))) === 4);
+        // The Cluster stays up, and no failover comes to the rescue.
+        foreach ([...$cluster->primaries, ...$cluster->replicas] as $node) {
+            $node->call('CONFIG', 'SET', 'cluster-node-timeout', 60_000);
+        }
+        $primary->stop();
+        until('the replica has noticed', fn () => $cluster->replicas[0]->info('master_link_status') === 'down');
+        foreach ([RedisCluster::FAILOVER_ERROR, RedisCluster::FAILOVER_DISTRIBUTE] as $mode) {
+            $redis = new RedisCluster(null, [$other->address]);
+            $redis->setOption(RedisCluster::OPT_SLAVE_FAILOVER, $mode);
+            same('v', takes(0, 0.5, fn () => $redis->get('{b}k')));
+        }
+    },
     'a blocking command in a Swoole coroutine is warned of once' => function () {
         // This library stands in for Swoole's one function that we call.
         $library = Support\Scratch::directory() . '/coroutine.so';

@@ -128,8 +128,8 @@ fn have_acknowledged(
     let limit = Limit::Read(client.options().read_timeout);
     let answers = Sender::new(client.topology.router(), client.lookup(deadline), limit).send_batch(&batch);
     let [Outcome::Reply(marker), Outcome::Reply(count)] = answers.outcomes[..] else { return false };
-    let (marker_source, count_source) = (answers.source(marker), answers.source(count));
-    if count_source.server != *server || count_source.connection != marker_source.connection {
+    let count_source = answers.source(count);
+    if count_source.server != *server || count_source.connection != answers.source(marker).connection {
         return false;
     }
     let have_all = answers.at(count).int().is_some_and(|count| count >= replicas as i64);

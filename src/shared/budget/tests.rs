@@ -26,7 +26,8 @@ fn at(seconds: u64) -> Instant {
 #[test]
 fn permits_go_in_the_order_of_arrival_also_when_the_tickets_wrap() {
     for first_ticket in [0, (1 << 31) - 3, u32::MAX - 2] {
-        let (state, peers) = (BudgetState::zeroed(), FakePeers::default());
+        let state = BudgetState::zeroed();
+        let peers = FakePeers::default();
         state.last_ticket.store(first_ticket, SeqCst);
         let budget = Budget { state: &state, size: 1, peers: &peers };
         let mut permit = budget.take(1, None, at(0)).unwrap();
@@ -48,7 +49,8 @@ fn permits_go_in_the_order_of_arrival_also_when_the_tickets_wrap() {
 
 #[test]
 fn a_permit_that_is_taken_while_the_sockets_are_counted_leaves_no_room() {
-    let (state, peers) = (BudgetState::zeroed(), FakePeers::default());
+    let state = BudgetState::zeroed();
+    let peers = FakePeers::default();
     let budget = Budget { state: &state, size: 3, peers: &peers };
     budget.take(1, None, at(0));
     assert_eq!([2, 3].map(|parked| budget.has_room(|| parked)), [true, false]);
@@ -57,7 +59,8 @@ fn a_permit_that_is_taken_while_the_sockets_are_counted_leaves_no_room() {
 
 #[test]
 fn a_stopped_waiter_is_passed_over_and_a_stopped_holder_loses_its_permit() {
-    let (state, peers) = (BudgetState::zeroed(), FakePeers::default());
+    let state = BudgetState::zeroed();
+    let peers = FakePeers::default();
     let budget = Budget { state: &state, size: 1, peers: &peers };
     let stopped_place = budget.join_line(1, at(99));
     assert_eq!(budget.take(2, None, at(0)), None);
