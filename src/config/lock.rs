@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::address::{parse_address, parse_each_address};
 use super::options::parse_persistent;
-use super::{Address, Defaults, OptionMap, parse_addresses};
+use super::{Address, Defaults, OptionMap, Timeouts, parse_addresses};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -60,7 +60,7 @@ impl LockOptions {
         };
         OptionMap::read(map, |given| {
             Ok(Self {
-                timeout: given.get("timeout", Value::positive_seconds)?.unwrap_or(Duration::from_millis(500)),
+                timeout: given.get("timeout", Value::positive_seconds)?.unwrap_or_else(default_timeout),
                 fencing: given.get("fencing", Value::switch)?.unwrap_or(false),
                 prefix: given.get("prefix", Value::binary)?.unwrap_or_default(),
                 persistent: given.get("persistent", parse_persistent)?.flatten(),
@@ -70,6 +70,13 @@ impl LockOptions {
             })
         })
     }
+}
+
+/// Returns the default of the option `timeout`. php.ini can only shorten it, since the wait for a silent server is taken
+/// from the time that the lock is valid.
+fn default_timeout() -> Duration {
+    const LONGEST: Duration = Duration::from_millis(500);
+    Timeouts::from_ini().read.map_or(LONGEST, |timeout| timeout.min(LONGEST))
 }
 
 fn parse_servers(list: &Value<'_>, defaults: &Defaults) -> Result<Vec<LockServer>> {

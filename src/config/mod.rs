@@ -13,6 +13,7 @@
 //! Options:
 //! - `option_map.rs`: reads an array of named options.
 //! - `options.rs`: the options of a client.
+//! - `timeouts.rs`: the connect and read timeouts, and their defaults in php.ini.
 //! - `cache.rs`: the option `cache`.
 //! - `companions.rs`: the option `companions`.
 //! - `format.rs`: serialization, compression and the conversion of replies.
@@ -35,6 +36,7 @@ mod server;
 mod sockets;
 #[cfg(test)]
 mod tests;
+mod timeouts;
 mod tls;
 
 pub use address::{Address, Defaults, MAX_ADDRESSES, Sentinel, Source, parse_addresses, parse_client_name};
@@ -48,4 +50,5 @@ pub use queue::{QueueOptions, WorkLimits};
 pub use save_path::{EntryReader, SavePathEntry, SessionHost, SessionServers, may_hold_password, parse_save_path};
 pub use server::{AnyPassword, Host, Role, Server};
 pub use sockets::{Backoff, Reconnect, SocketRules};
+pub use timeouts::Timeouts;
 pub use tls::{ALL_TLS_VERSIONS, TLS_1_0, TlsOptions, TlsVersions, parse_fingerprints};

@@ -3,7 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Address, CacheOptions, Companions, Defaults, Format, OptionMap, Reconnect, SocketRules, parse_addresses};
+use super::{
+    Address, CacheOptions, Companions, Defaults, Format, OptionMap, Reconnect, SocketRules, Timeouts, parse_addresses,
+};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -172,7 +174,6 @@ impl Options {
     fn read(given: &mut OptionMap<'_>) -> Result<Self> {
         use RenameMode::*;
 
-        let seconds = Duration::from_secs;
         let defaults = Defaults::default().overridden_by(given)?;
         let previous = given.get("previous", Ok)?.map(|list| parse_addresses(list, &defaults, "previous shard"));
         let errors = [("notice", ErrorPolicy::NOTICE), ("silent", ErrorPolicy::SILENT), ("throw", ErrorPolicy::THROW)];
@@ -184,10 +185,11 @@ impl Options {
             ("any", ReadFrom::Any),
             ("nearest", ReadFrom::Nearest),
         ];
+        let timeouts = Timeouts::read(given)?;
         Ok(Self {
-            connect_timeout: given.get("connect_timeout", Value::positive_seconds)?.unwrap_or(seconds(1)),
-            read_timeout: given.get("read_timeout", Value::positive_seconds)?.unwrap_or(seconds(5)),
-            heartbeat: given.get("heartbeat", Value::positive_seconds)?.unwrap_or(seconds(1)),
+            connect_timeout: timeouts.connect_or_default(),
+            read_timeout: timeouts.read_or_default(),
+            heartbeat: given.get("heartbeat", Value::positive_seconds)?.unwrap_or(Duration::from_secs(1)),
             longest_wait: None,
             longest_failover: None,
             persistent: given.get("persistent", parse_persistent)?.flatten(),

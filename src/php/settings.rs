@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::engine::{self, Setting};
-use crate::config::{CacheOptions, Packing, parse_prefixes};
+use crate::config::{CacheOptions, Packing, Timeouts, parse_prefixes};
 use crate::error::{Error, Result};
 use crate::net::pool::configure;
 use crate::net::shared_pool::semaphore::MAX_PERMITS;
@@ -25,7 +25,7 @@ pub const CACHE_SIZE: &str = "redis_shard.cache_size";
 const MAX_SHARED_SERVERS: i64 = 4096;
 const MAX_CONNECTIONS: i64 = 1_000_000;
 
-pub static SETTINGS: [Setting; 18] = [
+pub static SETTINGS: [Setting; 20] = [
     Setting::new("redis_shard.max_connections", "64", |value| {
         let most = value.int_between(1, MAX_CONNECTIONS)?;
         configure(|pool| pool.max_connections = most as usize);
@@ -44,6 +44,16 @@ pub static SETTINGS: [Setting; 18] = [
     Setting::new("redis_shard.persistent", "auto", |value| {
         let is_on = if value.is_word("auto") { !engine::is_command_line() } else { value.switch()? };
         configure(|pool| pool.persistent = is_on);
+        Ok(())
+    }),
+    Setting::new("redis_shard.connect_timeout", "", |value| {
+        let timeout = timeout_or_none(value)?;
+        Timeouts::change_ini(|timeouts| timeouts.connect = timeout);
+        Ok(())
+    }),
+    Setting::new("redis_shard.read_timeout", "", |value| {
+        let timeout = timeout_or_none(value)?;
+        Timeouts::change_ini(|timeouts| timeouts.read = timeout);
         Ok(())
     }),
     Setting::new(SHARED_CONNECTIONS, "0", |value| check_not_late(shared_connections(value)?, shared_pool::size()))
@@ -88,6 +98,14 @@ pub static SETTINGS: [Setting; 18] = [
         _ => Packing::parse_compression(value).map(drop),
     }),
 ];
+
+/// Parses a timeout. 0 and the empty string, which is how php.ini reads a bare `none`, set no timeout.
+fn timeout_or_none(value: &Value<'_>) -> Result<Option<Duration>> {
+    if value.is_word("") || value.is_word("none") {
+        return Ok(None);
+    }
+    Ok(Some(value.seconds()?).filter(|timeout| !timeout.is_zero()))
+}
 
 /// Parses `redis_shard.shared_connections`. The empty string is 0, because php.ini reads a bare `off` as empty.
 pub fn shared_connections(value: &Value<'_>) -> Result<usize> {

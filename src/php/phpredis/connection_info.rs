@@ -12,7 +12,9 @@ use super::cluster::SplitCall;
 use super::errors::went_away;
 use super::stream_context::tls_options;
 use crate::client::{Client, executor_for_addresses};
-use crate::config::{Address, ErrorPolicy, Host, Options, Reconnect, Server, SocketRules, Source, TLS_1_0, TlsOptions};
+use crate::config::{
+    Address, ErrorPolicy, Host, Options, Reconnect, Server, SocketRules, Source, TLS_1_0, Timeouts, TlsOptions,
+};
 use crate::error::TransportFault;
 use crate::exec::{ClientState, Executor};
 use crate::login::Credentials;
@@ -36,7 +38,7 @@ const CLUSTER_ERRORS: ErrorPolicy = ErrorPolicy { false_for_writes: true, throws
 pub struct ConnectTarget {
     pub host: String,
     pub port: i64,
-    /// The connect timeout. Both timeouts are in seconds, and 0 stands for `default_socket_timeout`.
+    /// The connect timeout. Both timeouts are in seconds, and 0 means that the program has set none.
     pub timeout: f64,
     pub read_timeout: f64,
     /// In milliseconds.
@@ -58,7 +60,7 @@ pub struct ServerIdentity {
 #[derive(Default)]
 pub struct ConnectionInfo {
     pub target: ConnectTarget,
-    /// The read timeout as the program set it, in seconds. 0 stands for `default_socket_timeout`.
+    /// The read timeout as the program set it, in seconds, or 0.
     pub read_timeout: Cell<f64>,
     is_connected: Cell<bool>,
     /// The server's name and version, once the program has asked for them.
@@ -135,10 +137,16 @@ impl ConnectTarget {
         let mut options = Options::parse(&Value::Null)?;
         options.errors = errors;
         options.persistent = self.is_persistent.then_some(true);
-        options.connect_timeout = time_limit(self.timeout).unwrap_or(FALLBACK_TIMEOUT);
-        set_read_timeout(&mut options, self.read_timeout);
+        options.connect_timeout = timeout_of(self.timeout, Timeouts::from_ini().connect);
+        self.set_read_timeout(&mut options, self.read_timeout);
         options.socket_rules = self.socket_rules();
         Ok(options)
+    }
+
+    /// Applies the program's read timeout. A default from php.ini does not limit a blocking wait, as that timeout does.
+    pub fn set_read_timeout(&self, options: &mut Options, seconds: f64) {
+        options.longest_wait = time_limit(seconds);
+        options.read_timeout = timeout_of(seconds, Timeouts::from_ini().read);
     }
 
     pub fn socket_rules(&self) -> SocketRules {
@@ -201,9 +209,9 @@ fn time_limit(seconds: f64) -> Option<Duration> {
     Value::Float(if seconds == 0.0 { default() } else { seconds }).positive_seconds().ok()
 }
 
-pub fn set_read_timeout(options: &mut Options, seconds: f64) {
-    options.longest_wait = time_limit(seconds);
-    options.read_timeout = options.longest_wait.unwrap_or(FALLBACK_TIMEOUT);
+/// Returns the timeout for the program's `seconds`. If those are 0, `default` comes before `default_socket_timeout`.
+fn timeout_of(seconds: f64, default: Option<Duration>) -> Duration {
+    default.filter(|_| seconds == 0.0).or_else(|| time_limit(seconds)).unwrap_or(FALLBACK_TIMEOUT)
 }
 
 /// Returns the current server and db of a `Redis`.

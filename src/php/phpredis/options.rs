@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::casts::{to_float, to_int};
-use super::connection_info::{ConnectionInfo, from_millis, set_read_timeout};
+use super::connection_info::{ConnectionInfo, from_millis};
 use crate::config::{Backoff, CacheOptions, Packing, ReadFrom, Reconnect, Serializer};
 use crate::php::classes::commands::MethodFn;
 use crate::php::classes::options::{self as own, *};
@@ -132,7 +132,7 @@ fn set_option(call: &Call<'_>) -> Result<Zval> {
         OPT_CACHE => options.cache = about("value", CacheOptions::parse(value))?,
         OPT_READ_TIMEOUT => {
             connection_info.read_timeout.set(to_float(value));
-            set_read_timeout(&mut options, connection_info.read_timeout.get());
+            connection_info.target.set_read_timeout(&mut options, connection_info.read_timeout.get());
         }
         _ => {
             // The warning may run an error handler, which may use this object.
