@@ -38,7 +38,7 @@ scenarios([
     },
     'setOption() takes the constants of phpredis' => function () use ($server) {
         foreach ((new ReflectionClass(RedisShard::class))->getConstants() as $name => $value) {
-            same($name === 'OPT_CACHE' ? 1000 : constant("Redis::$name"), $value, $name);
+            same(['OPT_CACHE' => 1000, 'REDIS_VECTORSET' => 7][$name] ?? constant("Redis::$name"), $value, $name);
         }
         $redis = new RedisShard([$server->address]);
         $node = $redis->redis('k');

@@ -31,9 +31,9 @@ scenarios([
         $names = array_combine(array_keys(Example::FIXTURES), array_keys(Example::FIXTURES));
         foreach ($examples as $example) {
             // rawCommand() adds no prefix: raw_commands.phpt checks where it finds its keys.
-            // Only KeyDB has EXPIREMEMBER.
+            // Only KeyDB has EXPIREMEMBER, and only Valkey has DELIFEQ.
             $isExempt = preg_match(
-                '/^(rawCommand|expireMember)/',
+                '/^(rawCommand|expireMember|delIfEq)/',
                 $example->method
             ) || $example->expected === ['throws BUSYKEY'];
             if ($isExempt || !$example->fixtures() || !$server->isAtLeast($example->since)) {

@@ -18,6 +18,8 @@ final class Example
         'stream' => ['EVAL', "for _, id in ipairs{'1-1', '2-1'} do redis.call('XADD', KEYS[1], id, 'f', id) end
             redis.call('XGROUP', 'CREATE', KEYS[1], 'g', 0)
             redis.call('XREADGROUP', 'GROUP', 'g', 'c', 'COUNT', 1, 'STREAMS', KEYS[1], '>')"],
+        'vectors' => ['EVAL', "redis.call('VADD', KEYS[1], 'VALUES', 2, 0, 1, 'b', 'NOQUANT')
+            redis.call('VADD', KEYS[1], 'VALUES', 2, 1, 0, 'a', 'NOQUANT', 'SETATTR', cjson.encode{size = 2})"],
         'new' => [],
     ];
 

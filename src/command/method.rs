@@ -27,6 +27,8 @@ pub struct Command {
     pub(super) builder: Option<Builder>,
     /// Whether the builder is needed only if optional arguments are given. Other calls can then be a `PlainCall`.
     pub(super) builds_options: bool,
+    /// Whether `RedisShard` also takes the command's own words in place of `params`, as `__call` would.
+    pub has_raw_form: bool,
 }
 
 /// Defines a method that sends the Redis command of the same name.
@@ -42,6 +44,7 @@ pub(super) const fn cmd(name: &'static str, params: &'static [Param], shape: Sha
         returns: None,
         builder: None,
         builds_options: false,
+        has_raw_form: false,
     }
 }
 
@@ -53,6 +56,10 @@ impl Command {
 
     pub(super) const fn with_notice(self) -> Self {
         Self { raises_notice: true, ..self }
+    }
+
+    pub(super) const fn or_raw(self) -> Self {
+        Self { has_raw_form: true, ..self }
     }
 
     /// Sets the builder.

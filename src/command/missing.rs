@@ -30,7 +30,7 @@ impl Batch {
             "SMISMEMBER" => return for_each_after(1, ZERO),
             "HTTL" | "HPTTL" | "HEXPIRETIME" | "HPEXPIRETIME" => return for_each_after(3, NO_KEY),
 
-            "HRANDFIELD" | "SRANDMEMBER" | "ZRANDMEMBER" if arguments.count() > 1 => EMPTY_ARRAY,
+            "HRANDFIELD" | "SRANDMEMBER" | "VRANDMEMBER" | "ZRANDMEMBER" if arguments.count() > 1 => EMPTY_ARRAY,
             "LPOS" if has_option("COUNT") => EMPTY_ARRAY,
             "ZRANK" | "ZREVRANK" if has_option("WITHSCORE") => NIL_ARRAY,
             "BITPOS" if arguments.is(1, "1") => ":-1\r\n",
@@ -65,11 +65,14 @@ impl Batch {
             | "ZREVRANGEBYLEX"
             | "ZREVRANGEBYSCORE"
             | "ZUNION" => EMPTY_ARRAY,
+            "VEMB" | "VGETATTR" | "VLINKS" | "VRANDMEMBER" => NIL,
+            "VCARD" | "VISMEMBER" => ZERO,
+            "VRANGE" | "VSIM" => EMPTY_ARRAY,
             "EXPIRETIME" | "PEXPIRETIME" | "PTTL" | "TTL" => NO_KEY,
             "GETRANGE" | "LCS" => EMPTY_STRING,
             "HSCAN" | "SSCAN" | "ZSCAN" => "*2\r\n$1\r\n0\r\n*0\r\n",
             "TYPE" => "+none\r\n",
-            "XREAD" => NIL_ARRAY,
+            "VINFO" | "XREAD" => NIL_ARRAY,
             _ => return None,
         };
         Some(reply.into())

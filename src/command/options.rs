@@ -20,6 +20,8 @@ enum OptionSyntax {
     Key,
     /// One string or a list of strings. The option's name is sent before each.
     Repeated,
+    /// The method's builder reads the option itself.
+    NotSent,
 }
 
 /// An option that a method allows in its option array.
@@ -62,6 +64,10 @@ impl Opt {
 
     pub const LIMIT: Self = Self::new("LIMIT", OptionSyntax::Limit);
     pub const COUNT_ANY: Self = Self::new("COUNT", OptionSyntax::Count);
+
+    pub const fn not_sent(self) -> Self {
+        Self { syntax: OptionSyntax::NotSent, ..self }
+    }
 
     pub const fn shaped(self, shape: Shape) -> Self {
         Self { shape: Some(shape), ..self }
@@ -115,6 +121,7 @@ impl Encoder<'_> {
     fn option(&mut self, option: &Opt, value: &Value<'_>) -> Result<()> {
         let mut items = value.items();
         match option.syntax {
+            OptionSyntax::NotSent => return Ok(()),
             OptionSyntax::Flag if !value.truthy() => return Ok(()),
             OptionSyntax::Flag => self.word(option.name),
             OptionSyntax::Int => self.word(option.name).int(whole_number(Some(value))?),

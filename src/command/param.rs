@@ -22,6 +22,12 @@ pub enum ParamKind {
     Members,
     /// Variadic fields and stored values, or one map of them.
     FieldValues,
+    /// A map with the argument as a `vector` and as a stored `element`. Each is left out if the argument cannot be one.
+    VectorOrStored,
+    /// JSON text, or an array that is encoded as JSON.
+    Json,
+    /// An array in which each inner array is encoded as JSON.
+    JsonItems,
     Int,
     Float,
     Bool,

@@ -18,13 +18,17 @@ pub enum Shape {
     Floats,
     /// Alternating names and plain values, as a map.
     Pairs,
+    /// Like `Pairs`, where names and values may come as statuses.
+    Record,
     /// A list of `Pairs`, each of which may hold more.
     Records,
     /// Alternating fields and stored values.
     Hash,
     /// Alternating stored members and scores.
     Scores,
-    /// Stored values, keyed by the fields that were asked for.
+    /// A list of `Scores`.
+    ScoresByLayer,
+    /// Stored values, keyed by the fields that were asked for. Those are the last arguments.
     Fields,
     /// The name of a type, as its `REDIS_*` constant.
     Type,
@@ -50,6 +54,10 @@ pub enum Shape {
     StoredAndLength,
     /// A position or a list of them, where nil counts as a nil array.
     Position,
+    /// The reply to VEMB: floats, which with RAW follow the quantization's name and the vector's bytes.
+    Embedding,
+    /// JSON text, decoded.
+    Json,
     /// The field `server` of the reply to HELLO.
     ServerName,
     /// The field `version` of the reply to HELLO.
@@ -61,7 +69,10 @@ impl Shape {
     pub fn is_array(self) -> bool {
         use Shape::*;
         matches!(self, Texts | StoredList | Floats | Pairs | Records | Hash | Scores | Fields | Entries | Streams)
-            || matches!(self, AutoClaim | StreamInfo | ListPop | ScorePop | GeoResults)
+            || matches!(
+                self,
+                AutoClaim | StreamInfo | ListPop | ScorePop | GeoResults | Record | ScoresByLayer | Embedding
+            )
     }
 
     /// Returns the PHPDoc type of the result, for the stubs.
@@ -80,6 +91,8 @@ impl Shape {
             Self::Entries => "array<string, array<array-key, mixed>>|false",
             Self::Streams => "array<array-key, array<string, array<array-key, mixed>>>|false",
             Self::StoredAndLength => "array{mixed, array{length: int}}|false",
+            Self::Embedding => "list<float|string>|false",
+            Self::Json => "array<array-key, mixed>|string|false",
             Self::Position => "list<int>|int|false",
             Self::ListPop => "array{string, list<mixed>}|false",
             Self::ScorePop => "array{string, array<array-key, float>}|false",

@@ -138,6 +138,8 @@ const TABLE: &[(Spec, &str)] = &[
     (READ,
         "EXPIRETIME GEORADIUS_RO GEORADIUSBYMEMBER_RO HEXPIRETIME HPEXPIRETIME HPTTL HTTL PEXPIRETIME XLEN XPENDING \
          XRANGE XREVRANGE"),
+    (READ, "VCARD VDIM VEMB VGETATTR VINFO VISMEMBER VLINKS VRANDMEMBER VRANGE VSIM"),
+    (WRITE, "DELIFEQ HGETDEL HGETEX HSETEX VADD VREM VSETATTR"),
 
     (READ.keys(Keys::All).split(Merge::InKeyOrder).cached(Expiry::Key).in_twemproxy(), "MGET"),
     (READ.keys(Keys::All).split(Merge::Sum).cached(Expiry::Key).in_twemproxy(), "EXISTS"),

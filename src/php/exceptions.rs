@@ -1,5 +1,6 @@
 //! The exception classes, and the conversion of an `Error` to an exception object.
 
+use super::convert::arguments;
 use super::engine::{self, Call, Class, Method, Property, Zval};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -136,6 +137,16 @@ pub fn throw(error: &Error, results: Option<Zval>) -> Error {
 #[cold]
 pub fn throw_wrong_count(call: &mut Call<'_>) -> Zval {
     call.hide_secrets();
+    wrong_count_error(call);
+    engine::null()
+}
+
+/// Throws as `throw_wrong_count` does, for a method that `checks_own_count`.
+pub fn check_count(call: &Call<'_>) -> Result<()> {
+    if arguments::is_count_right(call) { Ok(()) } else { Err(wrong_count_error(call)) }
+}
+
+fn wrong_count_error(call: &Call<'_>) -> Error {
     if call.has_unknown_named_arguments() {
         let message = format!("{}::{}() does not accept unknown named parameters", call.class_name(), call.method.name);
         throw_as("ArgumentCountError", &message);
@@ -144,7 +155,7 @@ pub fn throw_wrong_count(call: &mut Call<'_>) -> Zval {
         let most = params.last().is_none_or(|last| !last.is_variadic).then_some(params.len());
         engine::throw_wrong_count(params.iter().filter(|param| param.is_required()).count(), most);
     }
-    engine::null()
+    engine::userland_error()
 }
 
 pub fn throw_as(class: &str, message: &str) {

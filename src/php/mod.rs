@@ -156,7 +156,7 @@ extern "C" fn info(module: *mut ModuleEntry) {
 /// only that error is thrown.
 fn invoke_method(call: &mut Call<'_>, crash: Option<Error>) -> Zval {
     let mut result = match crash {
-        None if arguments::is_count_right(call) => {
+        None if arguments::is_count_right(call) || call.method.checks_own_count => {
             password_closures::refuse_if_fetching(call).and_then(|()| (call.method.run)(call))
         }
         None => return exceptions::throw_wrong_count(call),

@@ -44,6 +44,7 @@ class RedisShard implements \RedisShard\Commands
     public const REDIS_ZSET = 4;
     public const REDIS_HASH = 5;
     public const REDIS_STREAM = 6;
+    public const REDIS_VECTORSET = 7;
     public const BEFORE = 'before';
     public const AFTER = 'after';
     public const LEFT = 'left';
@@ -598,6 +599,15 @@ class RedisShard implements \RedisShard\Commands
     }
 
     /**
+     * Deletes a string if it has this value, on Valkey.
+     *
+     * @return int|false|static
+     */
+    public function delIfEq(string|int $key, mixed $value)
+    {
+    }
+
+    /**
      * Reads strings from any shards, in the order given.
      *
      * @param array<string|int> $keys
@@ -1055,6 +1065,45 @@ class RedisShard implements \RedisShard\Commands
      * @return mixed
      */
     public function hGet(string|int $key, string $member)
+    {
+    }
+
+    /**
+     * Reads a field, and gives its stored length beside it.
+     *
+     * @return array{mixed, array{length: int}}|false|static
+     */
+    public function hGetWithMeta(string|int $key, string $member)
+    {
+    }
+
+    /**
+     * Reads some fields as a map, and changes their expiry.
+     *
+     * @param array<scalar> $fields
+     * @return array<array-key, mixed>|false|static
+     */
+    public function hGetEx(string|int $key, array $fields, array|string|null $expiry = null)
+    {
+    }
+
+    /**
+     * Reads some fields as a map, and deletes them.
+     *
+     * @param array<scalar> $fields
+     * @return array<array-key, mixed>|false|static
+     */
+    public function hGetDel(string|int $key, array $fields)
+    {
+    }
+
+    /**
+     * Writes a map of fields with an expiry.
+     *
+     * @param array<array-key, mixed> $fields
+     * @return int|false|static
+     */
+    public function hSetEx(string|int $key, array $fields, array|null $expiry = null)
     {
     }
 
@@ -2278,6 +2327,124 @@ class RedisShard implements \RedisShard\Commands
         string|null $arg2 = null,
         int $count = -1
     ) {
+    }
+
+    /**
+     * Adds an element with its vector.
+     *
+     * @param array<int|float|string> $values
+     * @return int|false|static
+     */
+    public function vAdd(string|int $key, array $values, mixed $element, array|null $options = null)
+    {
+    }
+
+    /**
+     * Lists the elements that are nearest to a vector or to an element.
+     *
+     * @return array<array-key, mixed>|false|static
+     */
+    public function vSim(string|int $key, mixed $member, array|null $options = null)
+    {
+    }
+
+    /**
+     * Counts the elements of a vector set.
+     *
+     * @return int|false|static
+     */
+    public function vCard(string|int $key)
+    {
+    }
+
+    /**
+     * Gives the dimension of a set's vectors.
+     *
+     * @return int|false|static
+     */
+    public function vDim(string|int $key)
+    {
+    }
+
+    /**
+     * Describes a vector set.
+     *
+     * @return array<array-key, mixed>|false|static
+     */
+    public function vInfo(string|int $key)
+    {
+    }
+
+    /**
+     * Tells whether an element is in a vector set.
+     *
+     * @return bool|static
+     */
+    public function vIsMember(string|int $key, mixed $member)
+    {
+    }
+
+    /**
+     * Gives an element's vector.
+     *
+     * @return list<float|string>|false|static
+     */
+    public function vEmb(string|int $key, mixed $member, bool $raw = false)
+    {
+    }
+
+    /**
+     * Lists an element's neighbours in each layer.
+     *
+     * @return list<array<array-key, mixed>>|false|static
+     */
+    public function vLinks(string|int $key, mixed $member, bool $withscores = false)
+    {
+    }
+
+    /**
+     * Gives random elements.
+     *
+     * @return mixed
+     */
+    public function vRandMember(string|int $key, int $count = 0)
+    {
+    }
+
+    /**
+     * Lists the elements in a range of names.
+     *
+     * @return list<mixed>|false|static
+     */
+    public function vRange(string|int $key, string $min, string $max, int $count = -1)
+    {
+    }
+
+    /**
+     * Removes an element from a vector set.
+     *
+     * @return int|false|static
+     */
+    public function vRem(string|int $key, mixed $member)
+    {
+    }
+
+    /**
+     * Sets an element's attributes, given as an array or as JSON.
+     *
+     * @return int|false|static
+     */
+    public function vSetAttr(string|int $key, mixed $member, array|string $attributes)
+    {
+    }
+
+    /**
+     * Gives an element's attributes, as an array or as JSON.
+     *
+     * @return array<array-key, mixed>|string|false|static
+     */
+    public function vGetAttr(string|int $key, mixed $member, bool $decode = true)
+    {
     }
 
     /**

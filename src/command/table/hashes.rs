@@ -1,4 +1,4 @@
-//! Hashes, with the field expiry of Redis 7.4.
+//! Hashes, with the field expiry of Redis 7.4 and 8.
 
 use super::prelude::*;
 
@@ -6,10 +6,29 @@ const FIELD: Param = text("field");
 const FIELDS: Param = texts("fields").after("FIELDS").counted();
 const MODE: Param = maybe_text("mode");
 const RANDOM_OPTIONS: &[Opt] = &[Opt::bare("COUNT").shaped(Texts), Opt::flag("WITHVALUES").shaped(Hash)];
+const GET_EXPIRY: &[Opt] = &[Opt::int("EX"), Opt::int("PX"), Opt::int("EXAT"), Opt::int("PXAT"), Opt::flag("PERSIST")];
+const SET_EXPIRY: &[Opt] = &[
+    Opt::flag("FNX"),
+    Opt::flag("FXX"),
+    Opt::int("EX"),
+    Opt::int("PX"),
+    Opt::int("EXAT"),
+    Opt::int("PXAT"),
+    Opt::flag("KEEPTTL"),
+];
+const SET_EX: &[Param] = &[
+    KEY,
+    param("fields", ParamKind::FieldMap, "array").after("FIELDS").counted(),
+    param("expiry", ParamKind::Options(SET_EXPIRY), "array|null").or("null"),
+];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     cmd("hGet", &[KEY, text("member")], Stored, "Reads a field, or gives false."),
+    cmd("hGetWithMeta", &[KEY, text("member")], StoredAndLength, "Reads a field, and gives its stored length beside it.").sent_as("HGET"),
+    cmd("hGetEx", &[KEY, FIELDS, loose("expiry", "array|string|null").or("null")], Fields, "Reads some fields as a map, and changes their expiry.").with(encode_get_ex).or_raw(),
+    cmd("hGetDel", &[KEY, FIELDS], Fields, "Reads some fields as a map, and deletes them.").or_raw(),
+    cmd("hSetEx", SET_EX, Int, "Writes a map of fields with an expiry.").with(encode_set_ex).or_raw(),
     cmd("hSet", &[KEY, param("fields_and_vals", ParamKind::FieldValues, "mixed").variadic()], Int, "Writes fields, given in pairs or as a map.").with(encode_set),
     cmd("hSetNx", &[KEY, FIELD, VALUE], Bool, "Writes a field unless it exists."),
     cmd("hMget", &[KEY, texts("fields")], Fields, "Reads some fields as a map."),
@@ -49,6 +68,23 @@ fn encode_set(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> 
         }
         _ => return Err(Error::value("give fields and values in pairs, or one map of them")),
     }
+    Ok(())
+}
+
+/// Writes `key [expiry] FIELDS count field ...`. The expiry is an option array, or one word such as PERSIST.
+fn encode_get_ex(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    encoder.params(..1, arguments)?;
+    match &arguments[2] {
+        options @ (Value::Null | Value::Array(_)) => encoder.options(GET_EXPIRY, options)?,
+        word => encoder.options(GET_EXPIRY, &Value::list([word.clone()]))?,
+    }
+    encoder.params(1..2, arguments)?;
+    Ok(())
+}
+
+/// Writes `key [options] FIELDS count field value ...`. In PHP, the options come last.
+fn encode_set_ex(encoder: &mut Encoder<'_>, arguments: &[Value<'_>]) -> Result<()> {
+    encoder.params(..1, arguments)?.params(2.., arguments)?.params(1..2, arguments)?;
     Ok(())
 }
 

@@ -7,7 +7,8 @@
 //! way.
 //!
 //! Each file holds one of Redis's command groups: `strings.rs`, `keys.rs`, `hashes.rs`, `lists.rs`, `sets.rs`,
-//! `sorted_sets.rs`, `geo.rs`, `streams.rs`, `scripts.rs` and `server.rs`. `scans.rs` holds the four cursor scans.
+//! `sorted_sets.rs`, `geo.rs`, `streams.rs`, `vectors.rs`, `scripts.rs` and `server.rs`. `scans.rs` holds the four
+//! cursor scans.
 
 mod geo;
 mod hashes;
@@ -20,6 +21,7 @@ mod sets;
 mod sorted_sets;
 mod streams;
 mod strings;
+mod vectors;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -40,6 +42,7 @@ pub fn all() -> impl Iterator<Item = &'static Command> {
         sorted_sets::COMMANDS,
         geo::COMMANDS,
         streams::COMMANDS,
+        vectors::COMMANDS,
         scripts::COMMANDS,
         server::COMMANDS,
     ]

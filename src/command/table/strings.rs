@@ -31,6 +31,7 @@ pub const COMMANDS: &[Command] = &[
     cmd("getset", &[KEY, VALUE], Stored, "Writes a string and gives the old one."),
     cmd("getDel", &[KEY], Stored, "Reads a string and deletes it."),
     cmd("getEx", &[KEY, options(GETEX_OPTIONS).typed("array").or("[]")], Stored, "Reads a string and changes its expiry."),
+    cmd("delIfEq", &[KEY, VALUE], Int, "Deletes a string if it has this value, on Valkey."),
     cmd("mget", &[keys("keys")], StoredList, "Reads strings from any shards, in the order given."),
     cmd("mset", &[KEY_VALUES], Bool, "Writes strings to any shards; atomic only within a shard."),
     cmd("msetnx", &[KEY_VALUES], Bool, "Writes strings of one shard unless any exists."),

@@ -1,6 +1,7 @@
 //! The Redis commands of `RedisShard` and `Node`, direct or in a pipeline or transaction.
 
 use super::prelude::*;
+use super::raw_form;
 use super::results::Results;
 use crate::buffer::Buffer;
 use crate::cache;
@@ -48,8 +49,12 @@ pub fn methods() -> Vec<Method> {
         command: Some(command),
         ..Method::new(command.name, command.params, command.doc_type(), command.doc, run)
     };
-    let collectable =
-        |command: &'static Command| with_plain_path::<OwnGeneralPath>(method(command, convert_and_submit));
+    let collectable = |command: &'static Command| {
+        if command.has_raw_form {
+            return Method { checks_own_count: true, ..method(command, raw_form::run) };
+        }
+        with_plain_path::<OwnGeneralPath>(method(command, convert_and_submit))
+    };
     let unqueued = command::SCANS.iter().map(|command| method(command, scan)).chain([method(&command::WATCH, watch)]);
     METHODS.iter().copied().chain(command::all().map(collectable)).chain(unqueued).collect()
 }
@@ -128,26 +133,31 @@ fn encode_plain_call<const N: usize, G: GeneralPath>(call: &Call<'_>) -> Result<
     })
 }
 
-fn convert_and_submit(call: &Call<'_>) -> Result<Zval> {
+pub(super) fn convert_and_submit(call: &Call<'_>) -> Result<Zval> {
     let client = &call.state::<ClientObject>()?.client;
     let packing = client.executor.options().format.packing;
-    submit(call, client, &arguments::convert(call, packing)?)
+    submit(call, client, command_of(call), &arguments::convert(call, packing)?)
 }
 
 fn forward(call: &Call<'_>) -> Result<Zval> {
     let object = call.state::<ClientObject>()?;
     let name = values_of(call)?.swap_remove(0);
-    submit(call, &object.client, &[name, arguments::forwarded(call)?])
+    submit(call, &object.client, &FORWARDED, &[name, arguments::forwarded(call)?])
 }
 
 /// Runs the call at once, or adds it to the open pipeline or transaction and returns `$this`.
-fn submit(call: &Call<'_>, client: &Client, values: &[Value<'_>]) -> Result<Zval> {
+pub(super) fn submit(
+    call: &Call<'_>,
+    client: &Client,
+    command: &'static Command,
+    values: &[Value<'_>],
+) -> Result<Zval> {
     if client.mode() != Mode::Atomic {
-        client.collect(command_of(call), values)?;
+        client.collect(command, values)?;
         return Ok(call.this());
     }
     client.with_batch(|batch| {
-        client.encode(batch, command_of(call), values)?;
+        client.encode(batch, command, values)?;
         result_of_batch(client, batch)
     })
 }

@@ -5,6 +5,7 @@
 //!
 //! - `shard`: the classes `RedisShard` and `Node`.
 //! - `commands`: their Redis commands, pipelines, transactions and subscriptions.
+//! - `raw_form`: the commands that also take their own words, as `__call` does.
 //! - `results`: the outcomes of a batch as PHP values or exceptions.
 //! - `options`: `setOption()` and the other methods that ask no server.
 //! - `keys`: `scanAll()` and its iterator.
@@ -26,6 +27,7 @@ mod moves;
 pub mod options;
 pub mod password_closures;
 mod queue;
+mod raw_form;
 pub mod results;
 mod shard;
 mod work;

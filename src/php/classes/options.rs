@@ -59,6 +59,7 @@ pub const CONSTANTS: &[(&str, Constant)] = &[
     ("REDIS_ZSET", Int(4)),
     ("REDIS_HASH", Int(5)),
     ("REDIS_STREAM", Int(6)),
+    ("REDIS_VECTORSET", Int(7)),
     ("BEFORE", Word("before")),
     ("AFTER", Word("after")),
     ("LEFT", Word("left")),

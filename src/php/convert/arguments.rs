@@ -95,6 +95,16 @@ pub fn forwarded<'a>(call: &'a Call<'_>) -> Result<Value<'a>> {
     argument.each(&call.arguments()[1], |argument, item| argument.command_word(item))
 }
 
+/// Returns all arguments as a list of texts, whatever the method's parameters are.
+pub fn command_words<'a>(call: &'a Call<'_>) -> Result<Value<'a>> {
+    let conversion = &Conversion::default();
+    let word = |(number, given)| {
+        let param = &call.method.params[0];
+        ArgumentConverter { call, param, number, packing: Packing::default(), conversion }.command_word(given)
+    };
+    (1..).zip(call.arguments()).map(word).collect::<Result<Vec<_>>>().map(Value::list)
+}
+
 /// Serializes and compresses `given`. An error names the call's first argument, which is or contains `given`.
 pub fn packed<'a>(call: &Call<'_>, packing: Packing, given: &'a Zval) -> Result<Value<'a>> {
     ArgumentConverter { call, param: &call.method.params[0], number: 1, packing, conversion: &Conversion::default() }
@@ -190,6 +200,10 @@ impl ArgumentConverter<'_> {
             ParamKind::Keys | ParamKind::Texts => self.elements(given),
             ParamKind::StoredList | ParamKind::KeyMap | ParamKind::FieldMap => self.each(given, Self::stored),
             ParamKind::Stored | ParamKind::Members | ParamKind::FieldValues => self.stored(given),
+            ParamKind::VectorOrStored => self.vector_or_stored(given),
+            ParamKind::Json if !given.is_array() => self.text(given)?.ok_or_else(wrong),
+            ParamKind::Json => self.json_if_array(given),
+            ParamKind::JsonItems => self.each(given, Self::json_if_array),
             ParamKind::Int if given.is_array() && self.param.types.overlap(Types::ARRAY) => self.loose(given, 0),
             ParamKind::Int => {
                 given.long().map_or_else(|| engine::weak_int(given, self.number)?.ok_or_else(wrong), Ok).map(Value::Int)
@@ -288,6 +302,26 @@ impl ArgumentConverter<'_> {
             _ => packing::serialize(serializer, given)?.into(),
         };
         Ok(compression.compress(serialized.bytes(), compression_level).map_or(serialized, Value::from))
+    }
+
+    fn vector_or_stored<'a>(&self, given: &'a Zval) -> Result<Value<'a>> {
+        let is_flat = |table| engine::entries(table).all(|(_, item)| item.dereference().is_scalar());
+        let mut readings = Vec::new();
+        if given.array().is_some_and(is_flat) {
+            readings.push(("vector", self.loose(given, 0)?));
+        }
+        if !given.is_array() || self.packing.serializer != Serializer::None {
+            readings.push(("element", self.stored(given)?));
+        }
+        Ok(Value::map(readings))
+    }
+
+    fn json_if_array<'a>(&self, given: &'a Zval) -> Result<Value<'a>> {
+        if given.is_array() {
+            packing::serialize(Serializer::Json, given).map(Value::from)
+        } else {
+            self.loose(given, 0)
+        }
     }
 
     /// Converts `given` and keeps its type. `depth` is the number of arrays around it.

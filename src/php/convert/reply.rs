@@ -1,14 +1,14 @@
 //! Builds PHP values straight from a reply's bytes, in phpredis's shapes.
 
 use super::packing::Unpacker;
-use crate::command::{Arguments, Shape};
-use crate::config::Format;
+use crate::command::{Arguments, Shape, Words};
+use crate::config::{Format, Packing, Serializer};
 use crate::error::Result;
 use crate::php::engine::{self, Map, Zval};
 use crate::resp::{Item, Reader, Reply};
 
 /// The names that TYPE replies with. The index of each name is its `REDIS_*` constant.
-const TYPES: [&[u8]; 7] = [b"none", b"string", b"set", b"list", b"zset", b"hash", b"stream"];
+const TYPES: [&[u8]; 8] = [b"none", b"string", b"set", b"list", b"zset", b"hash", b"stream", b"vectorset"];
 
 /// What a string in a reply stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Decoder {
         Ok(match (shape, item) {
             (Shape::Bool, Item::Status(_)) => engine::boolean(true),
             (_, Item::Int(number)) => Self::int(shape, number),
-            (Shape::Stored | Shape::Text | Shape::Bool | Shape::Int | Shape::Float, Item::NilArray) => {
+            (Shape::Stored | Shape::Text | Shape::Bool | Shape::Int | Shape::Float | Shape::Record, Item::NilArray) => {
                 engine::boolean(false)
             }
             (Shape::ListPop | Shape::ScorePop, Item::NilArray) if !self.unpacker.format.nil_array_as_null => {
@@ -82,6 +82,10 @@ impl Decoder {
             (Shape::Text, Item::Status(bytes)) => engine::string(bytes),
             (Shape::Type, Item::Status(name)) => {
                 engine::int(TYPES.iter().position(|known| *known == name).unwrap_or(0) as i64)
+            }
+            (Shape::Json, Item::Bulk(text)) => {
+                let packing = Packing { serializer: Serializer::Json, ..Packing::default() };
+                Unpacker::new(Format { packing, ..Format::default() }).unpack(text)?
             }
             (Shape::Info, Item::Bulk(text)) => info(text),
             (Shape::ClientInfo, Item::Bulk(line)) => client_info(line),
@@ -109,11 +113,18 @@ impl Decoder {
             Shape::Pairs => self.pairs(reply, Leaf::Text, Leaf::Text),
             Shape::Hash => self.pairs(reply, Leaf::Text, Leaf::Stored),
             Shape::Scores => self.pairs(reply, Leaf::Stored, Leaf::Float),
-            Shape::Fields => map(arguments.iter().skip(1).zip(reply.elements()), |value| {
-                self.tree(&mut value.reader(), Leaf::Stored)
-            }),
+            Shape::ScoresByLayer => {
+                engine::list(reply.elements(), |layer| self.pairs(layer, Leaf::Stored, Leaf::Float))
+            }
+            Shape::Fields => {
+                let fields = arguments.iter().skip(arguments.count().saturating_sub(reply.elements().len()));
+                map(fields.zip(reply.elements()), |value| self.tree(&mut value.reader(), Leaf::Stored))
+            }
+            Shape::Embedding => self.embedding(reply),
             // Flags come as statuses.
-            Shape::Records => Self::new(Format { literal_status: true, ..Format::default() }).records(reply),
+            Shape::Record | Shape::Records => {
+                Self::new(Format { literal_status: true, ..Format::default() }).records(reply)
+            }
             Shape::StreamInfo => self.stream_info(reply),
             Shape::Entries => self.entries(reply),
             Shape::Streams => map(reply.elements().map(name_and_value), |entries| self.entries(entries)),
@@ -212,6 +223,14 @@ impl Decoder {
             b"age-seconds" => self.tree(&mut value.reader(), Leaf::Float),
             _ if (is_nested(name) && !value.is_nil()) || holds_arrays(value) => self.records(value),
             _ => self.text_tree(value),
+        })
+    }
+
+    fn embedding(&self, reply: Reply<'_>) -> Result<Zval> {
+        let is_raw = matches!(reply.fields::<1>()[0].item(), Item::Status(_));
+        engine::list(reply.elements().enumerate(), |(position, element)| {
+            let leaf = if is_raw && position < 2 { Leaf::Text } else { Leaf::Float };
+            self.leaf(leaf, element.bytes().unwrap_or_default())
         })
     }
 

@@ -32,6 +32,8 @@ pub struct Method {
     pub shortcut: Option<fn(&Call<'_>) -> bool>,
     /// Set for a method of one of phpredis's classes.
     pub as_phpredis: Option<&'static Declaration>,
+    /// Whether `run` takes other numbers of arguments than `params` says, and so checks the number itself.
+    pub checks_own_count: bool,
     pub is_static: bool,
     pub is_private: bool,
 }
@@ -61,6 +63,7 @@ impl Method {
             command: None,
             shortcut: None,
             as_phpredis: None,
+            checks_own_count: false,
             is_static: false,
             is_private: false,
         }
@@ -139,6 +142,10 @@ impl ClassPointer {
 
     pub(super) fn get(&self) -> *mut api::zend_class_entry {
         self.0.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn forget(&self) {
+        self.0.store(null_mut(), Ordering::Relaxed);
     }
 }
 
