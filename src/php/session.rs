@@ -8,7 +8,7 @@ use super::convert::packing::Unpacker;
 use super::engine::{self, Opener, SaveHandler};
 use super::settings;
 use crate::config::{EntryReader, Format, Packing, may_hold_password, parse_save_path};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::session::{Change, Hosts, Locking, Session};
 
 /// The lease of a lock that is renewed, because its request has no `max_execution_time`.
@@ -24,6 +24,8 @@ pub struct HandlerSettings {
     pub packing: Packing,
     /// Whether reading a session also resets its expiry.
     pub refreshes_early: bool,
+    /// Whether a request that cannot get the lock goes on with a read-only session.
+    pub reads_without_lock: bool,
     /// A parser that is tried on each entry of `session.save_path` before our own.
     pub entry_reader: Option<EntryReader>,
 }
@@ -38,7 +40,10 @@ impl Opener for OwnHandler {
         let compression =
             Packing::parse_compression(&settings::value(settings::SESSION_COMPRESSION)).unwrap_or_default();
         let packing = Packing { compression, ..Packing::default() };
-        open(save_path, HandlerSettings { locking, packing, refreshes_early: false, entry_reader: None })
+        open(
+            save_path,
+            HandlerSettings { locking, packing, refreshes_early: false, reads_without_lock: false, entry_reader: None },
+        )
     }
 }
 
@@ -57,9 +62,10 @@ pub fn locking(wait: Duration, lease: Duration) -> Locking {
 }
 
 pub fn open(save_path: &str, settings: HandlerSettings) -> Option<Rc<dyn SaveHandler>> {
-    let HandlerSettings { locking, packing, refreshes_early, entry_reader } = settings;
+    let HandlerSettings { locking, packing, refreshes_early, reads_without_lock, entry_reader } = settings;
     let hosts = ok_or_warn("Cannot open the session", parse_save_path(save_path, entry_reader).and_then(Hosts::new))?;
-    Some(Rc::new(SessionHandler { session: RefCell::new(Session::new(hosts, locking, refreshes_early)), packing }))
+    let session = RefCell::new(Session::new(hosts, locking, refreshes_early));
+    Some(Rc::new(SessionHandler { session, packing, reads_without_lock }))
 }
 
 /// Returns the value of `result`, or raises a warning that starts with `what`. The session must not be borrowed during
@@ -86,9 +92,22 @@ fn lifetime() -> i64 {
 struct SessionHandler {
     session: RefCell<Session>,
     packing: Packing,
+    reads_without_lock: bool,
 }
 
 impl SessionHandler {
+    /// Returns the session's bytes as they are stored.
+    fn read_stored(&self, id: &[u8]) -> Result<Vec<u8>> {
+        let stored = self.session.borrow_mut().read(id, lifetime());
+        if !self.reads_without_lock || !stored.as_ref().is_err_and(|error| error.kind() == ErrorKind::Lock) {
+            return stored;
+        }
+        let stored = self.session.borrow_mut().read_without_lock(id)?;
+        // This is phpredis's message. An exception from the user's error handler stays pending in the engine.
+        let _ = engine::warning("Failed to acquire session lock, session will be read only");
+        Ok(stored)
+    }
+
     fn change(&self, id: &[u8], change: Change<'_>, what: &str) -> Option<()> {
         let changed = self.session.borrow_mut().change(id, change, lifetime());
         ok_or_warn(what, changed)
@@ -100,8 +119,7 @@ impl SaveHandler for SessionHandler {
     /// time.
     fn read(&self, id: &[u8]) -> Option<Vec<u8>> {
         let unpacker = Unpacker::new(Format { packing: self.packing, ..Format::default() });
-        let stored = self.session.borrow_mut().read(id, lifetime());
-        let data = stored.and_then(|stored| Ok(unpacker.uncompress(&stored)?.unwrap_or(stored)));
+        let data = self.read_stored(id).and_then(|stored| Ok(unpacker.uncompress(&stored)?.unwrap_or(stored)));
         ok_or_warn("Cannot read the session", data)
     }
 

@@ -16,7 +16,7 @@ pub use hosts::Hosts;
 use lock::LockedSession;
 pub use lock::Locking;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What a request does to its session at the end.
 #[derive(Clone, Copy)]
@@ -54,13 +54,15 @@ pub struct Session {
     current: Option<Vec<u8>>,
     /// The current session's lock and data, if locking is on.
     locked: Option<LockedSession>,
+    /// Whether the current session was read without its lock, and so must not be changed.
+    is_read_only: bool,
     /// Kept from `exists` for the `read` that follows it, which then needs no round trip.
     prefetched: Option<Prefetched>,
 }
 
 impl Session {
     pub fn new(hosts: Hosts, locking: Option<Locking>, refreshes_early: bool) -> Self {
-        Self { hosts, locking, refreshes_early, current: None, locked: None, prefetched: None }
+        Self { hosts, locking, refreshes_early, current: None, locked: None, is_read_only: false, prefetched: None }
     }
 
     /// Returns whether a session exists, for strict mode. After a failure it returns true and the following `read`
@@ -89,6 +91,12 @@ impl Session {
         }
     }
 
+    /// Returns the data of a session whose lock `read` could not get. The session cannot be changed afterwards.
+    pub fn read_without_lock(&mut self, id: &[u8]) -> Result<Vec<u8>> {
+        self.is_read_only = true;
+        Ok(self.hosts.locate(id)?.send(b"GET", &[]).reply(0)?.bytes().unwrap_or_default().to_vec())
+    }
+
     /// Makes `id` the current session, locks it if locking is on, and reads it. Returns `None` if it does not exist.
     /// With `must_exist`, such a session is neither locked nor made current.
     fn begin(&mut self, id: &[u8], must_exist: bool, lifetime: i64) -> Result<Option<Vec<u8>>> {
@@ -98,6 +106,7 @@ impl Session {
         let location = self.hosts.locate(id)?;
         let refresh = if self.refreshes_early { lifetime.to_string() } else { String::new() };
         self.current = Some(id.to_vec());
+        self.is_read_only = false;
         let stored = if let Some(locking) = self.locking {
             let locked = self.locked.get_or_insert_with(|| LockedSession::new(locking));
             locked.lock_and_read(&location, must_exist, &refresh)?
@@ -123,6 +132,8 @@ impl Session {
         let location = self.hosts.locate(id)?;
         let seconds = lifetime.to_string();
         match (&mut self.locked, change) {
+            (_, Change::Touch) if self.is_read_only => Ok(()),
+            _ if self.is_read_only => Err(Error::refused("it is read-only, since another request had its lock")),
             (Some(locked), change) => locked.change_and_unlock(&location, change, &seconds),
             (None, Change::Touch) if self.refreshes_early => Ok(()),
             (None, change) => {

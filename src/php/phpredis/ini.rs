@@ -38,6 +38,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting::unchecked("redis.session.compression_level", "3"),
     Setting::unchecked("redis.session.early_refresh", "0"),
     Setting::unchecked("redis.session.lock_expire", "0"),
+    Setting::unchecked("redis.session.lock_failure_readonly", "0"),
     Setting::unchecked("redis.session.lock_retries", "100"),
     Setting::unchecked("redis.session.lock_wait_time", "20000"),
     Setting::unchecked("redis.session.locking_enabled", "0"),

@@ -25,6 +25,7 @@ impl Opener for PhpredisHandler {
             locking: (number("locking_enabled") != 0).then(locking),
             packing: Packing { compression, compression_level: number("compression_level"), ..Packing::default() },
             refreshes_early: number("early_refresh") != 0,
+            reads_without_lock: number("lock_failure_readonly") != 0,
             entry_reader: Some(save_path::read_entry),
         };
         session::open(save_path, settings)
