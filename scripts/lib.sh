@@ -93,6 +93,19 @@ build_phpredis_6() {
     ) >"$PHPREDIS/build.log" 2>&1 || die "phpredis did not build: see $PHPREDIS/build.log"
 }
 
+# Unpacks Debian 12's phpredis 5.3, without installing it, and names its library to the tests.
+unpack_phpredis_5() {
+    local root=$PWD/target/phpredis-5.3
+    if [ ! -d "$root/files" ] && [ "$(php_version)" = 8.2 ] && command -v apt-get >/dev/null; then
+        mkdir -p "$root"
+        as_root apt-get update -qq
+        (cd "$root" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" php8.2-redis)
+        dpkg-deb -x "$root"/php8.2-redis_*.deb "$root/files"
+    fi
+    TEST_PHPREDIS_5=$(find "$root/files" -name redis.so 2>/dev/null || true)
+    export TEST_PHPREDIS_5
+}
+
 # Loads the extension, with phpredis 6.2 as its peer.
 load_phpredis_6() {
     build_phpredis_6

@@ -45,7 +45,9 @@ StandIn::compare($startServers, [
     'every command that has one key' => function ($see, $hosts) {
         $inspector = new RedisShard($hosts, ['errors' => 'silent', 'distribution' => 'redis-array']);
         $isByKey = fn ($example) => is_string($example->arguments[0] ?? null) && $example->arguments[0][0] === '@'
-            && !$example->isForNode && method_exists('Redis', $example->method);
+            && !$example->isForNode && method_exists('Redis', $example->method)
+            // five.phpt has this method, which phpredis 6 sends to one host only.
+            && $example->method !== 'delete';
         StandIn::seeExamples($see, new RedisArray($hosts, ['read_timeout' => 2]), $inspector, $isByKey);
     },
     'placement' => function ($see, $hosts) use ($keys) {

@@ -23,11 +23,14 @@ StandIn::compare(fn () => [[], []], [
             return $items;
         };
         $see(fn () => [$module->getVersion(), array_keys($sorted($module->getClasses()))]);
-        $see(fn () => $sorted($module->getINIEntries()));
+        // five.phpt and six_three.phpt cover what comes from other versions.
+        $see(fn () => array_diff_key($sorted($module->getINIEntries()), ['redis.session.lock_failure_readonly' => 0]));
         foreach ($sorted($module->getClasses()) as $name => $class) {
             $methods = $sorted(array_column($class->getMethods(), null, 'name'));
             $see(fn () => [$class->getParentClass(), $class->isFinal(), array_keys($methods)], $name);
-            $see(fn () => $sorted($class->getConstants()), "$name's constants");
+            $added = $name === 'RedisCluster' ? $module->getClasses()['Redis']->getConstants() : [];
+            $constants = array_diff_key($class->getConstants(), $added, ['REDIS_VECTORSET' => 7]);
+            $see(fn () => $sorted($constants), "$name's constants");
             foreach ($methods as $method) {
                 $see(fn () => preg_replace('/\s+/', ' ', (string) $method), "$name::$method->name");
             }

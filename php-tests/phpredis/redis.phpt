@@ -38,7 +38,7 @@ StandIn::compare(function () {
     'every command, direct, in a transaction and in a pipeline' => function ($see, $port) {
         $inspector = new RedisShard(["127.0.0.1:$port"], ['errors' => 'silent']);
         $redis = connected($port);
-        StandIn::seeExamples($see, $redis, $inspector, fn ($example) => method_exists($redis, $example->method));
+        StandIn::seeExamples($see, $redis, $inspector, fn ($example) => method_exists('Redis', $example->method));
     },
     'connecting' => function ($see, $port, $more) {
         $state = fn (Redis $redis) => array_map(fn ($name) => $redis->$name(), [
@@ -137,7 +137,7 @@ StandIn::compare(function () {
             ['zRangeByLex', 'z', 'a', 'b'], ['zInterStore', 'o', ['z'], [1, 2]], ['lInsert', 'l', 'under', 1, 2],
             ['lPop', 'l', 0], ['brpoplpush', 'l', 'm', -1], ['blPop', ['l'], '1'], ['expire', 'k', 10, 'bogus'],
             ['object', 'bogus', 'k'], ['config', 'bogus'], ['xGroup', 'create'], ['xInfo', 'stream', null, 'x'],
-            ['setBit', 'k', -1, true], ['rawCommand', 'get', []], ['lPush', 'l'], ['incr', 'z'], ['eval', 'bad'],
+            ['setBit', 'k', -1, true], ['rawCommand', 'get', []], ['incr', 'z'], ['eval', 'bad'],
             ['sortAscAlpha', 'm'], ['noSuchMethod'], ['rawCommand', 'SELECT', 1],
         ];
         foreach ($calls as $call) {

@@ -32,9 +32,10 @@ final class StandIn
 
     /**
      * Runs each script here and on the real phpredis, and compares all that they `see()`. `$setUp` gives the servers,
-     * which are emptied before each run, and then the scripts' arguments.
+     * which are emptied before each run, and then the scripts' arguments. `$peer` has PHP's options for loading another
+     * phpredis than 6.2.
      */
-    public static function compare(callable $setUp, array $scripts, array $otherScenarios = []): void
+    public static function compare(callable $setUp, array $scripts, array $otherScenarios = [], array $peer = []): void
     {
         $order = getenv('TEST_SCRIPT');
         if ($order) {
@@ -48,10 +49,10 @@ final class StandIn
                 ['FLUSHALL'], ['SCRIPT', 'FLUSH'], ['FUNCTION', 'FLUSH'],
             ]);
         }, $servers);
-        $scenario = fn (string $name) => function () use ($name, $scripts, $arguments, $empty): void {
+        $scenario = fn (string $name) => function () use ($name, $scripts, $arguments, $empty, $peer): void {
             $environment = ['TEST_SCRIPT' => serialize([$name, $arguments])] + self::realEnvironment();
             $empty();
-            $output = (new Process([PHP_BINARY, get_included_files()[0]], $environment))->finish();
+            $output = (new Process([PHP_BINARY, ...$peer, get_included_files()[0]], $environment))->finish();
             $real = @unserialize($output) ?: throw new \RuntimeException("phpredis gave: $output");
             $empty();
             $ours = self::transcript($scripts[$name], $arguments);

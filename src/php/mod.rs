@@ -85,8 +85,8 @@ fn start_up(module_number: i32) -> Result<()> {
     engine::save_path::install();
     engine::register(&stubs::all_classes());
     engine::register_save_handler::<session::OwnHandler>("redis_shard")?;
-    if settings::is_on(settings::PHPREDIS) {
-        phpredis::provide()?;
+    if let Some(version) = phpredis::Version::configured() {
+        phpredis::provide(version)?;
     }
     Ok(())
 }
@@ -121,6 +121,7 @@ fn start_cache() -> Result<()> {
 extern "C" fn stop(_kind: i32, module_number: i32) -> i32 {
     engine::interrupt::uninstall();
     engine::save_path::uninstall();
+    engine::unregister_undeclared();
     engine::unregister_settings(module_number);
     status(engine::enter(|| {
         background::stop_all();

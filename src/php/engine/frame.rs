@@ -58,6 +58,7 @@ pub(super) unsafe extern "C" fn create_object(class: *mut api::zend_class_entry)
                 free_obj: Some(free_object),
                 clone_obj: None,
                 get_gc: Some(get_gc),
+                get_method: Some(super::undeclared::get_method),
                 compare: Some(compare),
                 ..api::std_object_handlers
             })

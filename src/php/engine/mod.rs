@@ -15,6 +15,7 @@
 //! - `module`: looks for other extensions, and starts a second module.
 //! - `save_path`: masks the password in PHP's messages about `session.save_path`.
 //! - `session`: registers session save handlers.
+//! - `undeclared`: methods that objects have and their class does not declare.
 //! - `unserialize`, `url`: PHP's own unserializer and URL parser.
 //! - `values`: builds, reads and casts PHP values.
 
@@ -29,6 +30,7 @@ pub mod memory;
 mod module;
 pub mod save_path;
 mod session;
+mod undeclared;
 mod unserialize;
 mod url;
 mod values;
@@ -45,6 +47,7 @@ pub use guard::{catching_fatal, enter, userland_error};
 pub use ini::{Setting, print_info, print_settings, register_settings, unregister_settings};
 pub use module::{is_extension_loaded, is_in_swoole_coroutine, start_module};
 pub use session::{Opener, SaveHandler, end_sessions, register_save_handler};
+pub use undeclared::{UndeclaredMethods, register_undeclared, unregister_undeclared};
 pub use unserialize::unserialize;
 pub use url::{Url, parse_url};
 pub use values::*;
@@ -122,6 +125,16 @@ mod api {
         pub fn zend_set_memory_limit(limit: usize) -> c_int;
         pub fn zend_startup_module(module: *mut zend_module_entry) -> c_int;
         pub fn zend_std_get_gc(object: *mut zend_object, table: *mut *mut zval, count: *mut c_int) -> *mut HashTable;
+        pub fn zend_std_get_method(
+            object: *mut *mut zend_object,
+            name: *mut zend_string,
+            key: *const zval,
+        ) -> *mut zend_function;
+        pub fn zend_std_get_static_method(
+            class: *mut zend_class_entry,
+            name: *mut zend_string,
+            key: *const zval,
+        ) -> *mut zend_function;
         pub fn zend_throw_graceful_exit();
         pub fn zend_timeout() -> !;
         pub fn zend_try_assign_typed_ref_zval(reference: *mut zend_reference, value: *mut zval) -> c_int;

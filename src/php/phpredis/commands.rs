@@ -2,11 +2,13 @@
 
 use super::quirks::{self, CallArguments, Quirk, Reshape, Substitute};
 use super::signatures::Signature;
+use super::versions::five;
 use crate::client::{Client, Mode};
 use crate::command::{self, Batch, Command, Routing, Shape};
 use crate::php::classes::commands::{GeneralPath, command_of, result_of_batch, scan, with_plain_path};
 use crate::php::classes::prelude::*;
 use crate::php::convert::arguments::Values;
+use crate::php::exceptions;
 
 /// Why a call returns false: the text of its warning, or `None` if it fails silently.
 pub type Refusal = Option<String>;
@@ -29,6 +31,11 @@ impl GeneralPath for RedisGeneralPath {
             Ok(())
         })
     }
+}
+
+/// Runs the row of a method of `Redis`.
+pub fn run_row(call: &Call<'_>) -> Result<Zval> {
+    RedisGeneralPath::run(call)
 }
 
 /// Builds the method of `Redis` that runs the row of the same name. Returns `None` if there is no such row.
@@ -72,6 +79,12 @@ fn quirk_of(call: &Call<'_>) -> &'static Quirk {
 pub fn checked_values<'a>(call: &'a Call<'_>, client: &Client, first: usize) -> Result<Option<Values<'a>>> {
     let quirk = quirk_of(call);
     let packing = client.executor.options().format.packing;
+    if call.method.checks_own_count {
+        if five::has_empty_list(call) {
+            return Ok(None);
+        }
+        exceptions::check_count(call)?;
+    }
     if call.arguments().len() < first + quirk.least_arguments {
         return Err(engine::throw_wrong_count(first + quirk.least_arguments, None));
     }

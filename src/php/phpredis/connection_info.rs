@@ -38,6 +38,8 @@ const CLUSTER_ERRORS: ErrorPolicy = ErrorPolicy { false_for_writes: true, throws
 pub struct ConnectTarget {
     pub host: String,
     pub port: i64,
+    /// The constructor's option `database`.
+    pub db: u32,
     /// The connect timeout. Both timeouts are in seconds, and 0 means that the program has set none.
     pub timeout: f64,
     pub read_timeout: f64,
@@ -169,7 +171,7 @@ impl ConnectTarget {
         let port = u16::try_from(if self.port < 1 { REDIS_PORT } else { self.port });
         let host = port.map_err(|_| Error::value("the port is over 65535")).and_then(|port| Host::new(name, port));
         let host = host.map_err(|cause| Error::refused(format!("Failed to parse address: {cause}")))?;
-        Ok(Address::fixed(Server::new(host, self.credentials.clone(), tls)))
+        Ok(Address { db: self.db, ..Address::fixed(Server::new(host, self.credentials.clone(), tls)) })
     }
 
     fn tls(&self, scheme: &str) -> Result<Arc<TlsOptions>> {

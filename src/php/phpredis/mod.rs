@@ -6,6 +6,7 @@
 //!
 //! - `redis`, `array`, `cluster`, `sentinel`: the classes `Redis`, `RedisArray`, `RedisCluster` and `RedisSentinel`.
 //! - `signatures`: the methods as phpredis declares them.
+//! - `versions`: what phpredis 5.3 and 6.3 have that 6.2 lacks.
 //! - `commands`: runs a row of the command table as a method of phpredis.
 //! - `quirks`: how each method's arguments and reply differ from its row's.
 //! - `transaction`, `subscribe`, `options`: the other methods of `Redis`. `RedisCluster` shares the last two.
@@ -33,20 +34,19 @@ mod signatures;
 mod stream_context;
 mod subscribe;
 mod transaction;
+mod versions;
 
 use ext_php_rs::zend::ModuleEntry;
 
 pub use errors::throw;
+pub use versions::Version;
 
 use super::engine;
 use crate::error::Result;
 
-/// The release of phpredis that these classes match.
-const VERSION: &str = "6.2.0";
-
 /// Starts the module `redis` and registers its save handlers, unless phpredis itself is loaded. Must be called while
 /// our own module starts.
-pub fn provide() -> Result<()> {
+pub fn provide(version: Version) -> Result<()> {
     if engine::is_extension_loaded("redis") {
         engine::log_error(
             "PHP Warning:  redis_shard: redis_shard.phpredis is on, but phpredis is loaded, so its classes stay; \
@@ -54,7 +54,9 @@ pub fn provide() -> Result<()> {
         );
         return Ok(());
     }
-    engine::start_module("redis", VERSION, start, info)?;
+    engine::start_module("redis", version.number(), start, info)?;
+    // The holders of the undeclared methods belong to our own module, so that `redis` lists only phpredis's classes.
+    engine::register_undeclared(&versions::UNDECLARED);
     engine::register_save_handler::<session::PhpredisHandler>("redis")?;
     engine::register_save_handler::<session::PhpredisHandler>("rediscluster")
 }
@@ -73,7 +75,7 @@ extern "C" fn info(_: *mut ModuleEntry) {
         let serializers = ["php", "json"].into_iter().chain(options::loaded_serializers().map(|(name, ..)| name));
         let rows = [
             ("Redis Support", "enabled, by redis_shard"),
-            ("Redis Version", VERSION),
+            ("Redis Version", Version::configured().map_or("", Version::number)),
             ("Available serializers", &serializers.collect::<Vec<_>>().join(", ")),
             ("Available compression", "lzf, zstd, lz4"),
         ];

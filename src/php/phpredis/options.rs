@@ -35,7 +35,7 @@ const RETRY_CONSTANTS: &[(&str, Constant)] = &[
     ("BACKOFF_ALGORITHM_CONSTANT", Int(6)),
 ];
 
-pub const CLUSTER_CONSTANTS: &[(&str, Constant)] = &[
+const FAILOVER_CONSTANTS: &[(&str, Constant)] = &[
     ("OPT_SLAVE_FAILOVER", Int(OPT_SLAVE_FAILOVER)),
     ("FAILOVER_NONE", Int(0)),
     ("FAILOVER_ERROR", Int(1)),
@@ -61,6 +61,11 @@ pub fn redis_constants() -> Vec<(&'static str, Constant)> {
     };
     let is_phpredis_own = |(name, _): &&(&str, Constant)| *name != "OPT_CACHE";
     own::CONSTANTS.iter().filter(is_phpredis_own).filter(is_usable).chain(RETRY_CONSTANTS).copied().collect()
+}
+
+/// Returns the constants of `RedisCluster`. As in phpredis 5, they include those of `Redis`.
+pub fn cluster_constants() -> Vec<(&'static str, Constant)> {
+    [&redis_constants(), FAILOVER_CONSTANTS].concat()
 }
 
 pub const METHODS: &[(&str, MethodFn)] = &[

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::casts::to_int;
 use super::commands::{self, false_with_warning, raw_values, submit, submit_words};
 use super::connection_info::{self, ConnectTarget, ConnectionInfo, REDIS_PORT, ServerIdentity, address_of, server_of};
+use super::versions::{Version, five};
 use super::{errors, options, signatures, subscribe, transaction};
 use crate::client::verify::{self, VerifyLevel};
 use crate::client::{Mode, executor_for_addresses};
@@ -23,13 +24,10 @@ use crate::php::classes::prelude::*;
 use crate::php::engine::ClassKind;
 use crate::resp::ErrorLine;
 
-pub static CLASS: Class = Class {
-    constants: options::redis_constants,
-    ..Class::new("Redis", ClassKind::Serializable, "", || {
-        let own = [METHODS, options::METHODS, transaction::METHODS, subscribe::METHODS];
-        signatures::methods(include_str!("signatures/redis.txt"), &own, commands::method)
-    })
-};
+const LARGEST_DB: i64 = i32::MAX as i64;
+
+pub static CLASS: Class =
+    Class { constants: options::redis_constants, ..Class::new("Redis", ClassKind::Serializable, "", declared_methods) };
 
 const METHODS: &[(&str, MethodFn)] = &[
     ("__construct", |call| construct(call, REDIS_PORT)),
@@ -66,6 +64,16 @@ const METHODS: &[(&str, MethodFn)] = &[
     ("sortDescAlpha", |call| sort(call, "DESC", true)),
 ];
 
+pub fn declared_methods() -> Vec<Method> {
+    let own = [METHODS, options::METHODS, transaction::METHODS, subscribe::METHODS];
+    let of_6_2 = signatures::methods(include_str!("signatures/redis.txt"), &own, commands::method);
+    of_6_2.into_iter().map(five::with_old_arguments).chain(Version::if_declared(methods_of_6_3)).collect()
+}
+
+pub fn methods_of_6_3() -> Vec<Method> {
+    signatures::methods(include_str!("signatures/redis_6_3.txt"), &[], commands::method)
+}
+
 /// Constructs a `Redis` or a `RedisSentinel`, whose default port is `port`. It does not connect.
 pub fn construct(call: &Call<'_>, port: i64) -> Result<Zval> {
     let mut target = ConnectTarget { host: "127.0.0.1".to_owned(), port, ..ConnectTarget::default() };
@@ -91,6 +99,10 @@ pub fn construct(call: &Call<'_>, port: i64) -> Result<Zval> {
             (b"ssl", _) => return Err(invalid("SSL context options")),
             (b"auth", Value::Text(_) | Value::Array(_)) => target.credentials = connection_info::credentials(value)?,
             (b"auth", _) => return Err(invalid("auth credentials")),
+            (b"database", &Value::Int(db @ 0..=LARGEST_DB)) => target.db = db as u32,
+            (b"database", _) => return Err(invalid("database number")),
+            (b"maxretries", &Value::Int(count @ 0..)) => reconnect.max_retries = count as u64,
+            (b"maxretries", _) => return Err(invalid("max retries")),
             (b"backoff", Value::Array(_)) => options::set_backoff(&mut reconnect, value)?,
             (b"backoff", _) => return Err(invalid("backoff options")),
             _ => engine::warning(&format!("Skip unknown option '{}'", name.bytes().escape_ascii()))?,
@@ -142,7 +154,7 @@ fn connect(call: &Call<'_>, is_persistent: bool) -> Result<Zval> {
         is_persistent,
         persistent_id,
         credentials,
-        stream_context: None,
+        ..ConnectTarget::default()
     };
     call.clear_state();
     target.set_stream_context(values[6].get("stream").unwrap_or(&Value::Null));

@@ -1,6 +1,7 @@
 //! `RedisSentinel`: a client for one Sentinel's own commands.
 
 use super::commands::submit_words;
+use super::versions::five;
 use super::{redis, signatures};
 use crate::command::Shape;
 use crate::php::classes::commands::MethodFn;
@@ -10,11 +11,15 @@ use crate::php::engine::ClassKind;
 const SENTINEL_PORT: i64 = 26379;
 
 pub static CLASS: Class = Class::new("RedisSentinel", ClassKind::Serializable, "", || {
-    signatures::methods(include_str!("signatures/sentinel.txt"), &[METHODS], |_| None)
+    let mut methods = signatures::methods(include_str!("signatures/sentinel.txt"), &[METHODS], |_| None);
+    for method in methods.iter_mut().filter(|method| method.name == "__construct") {
+        method.params = five::SENTINEL_PARAMS;
+    }
+    methods
 });
 
 const METHODS: &[(&str, MethodFn)] = &[
-    ("__construct", |call| redis::construct(call, SENTINEL_PORT)),
+    ("__construct", construct),
     ("ckquorum", |call| send_subcommand(call, "ckquorum", Shape::Bool)),
     ("failover", |call| send_subcommand(call, "failover", Shape::Bool)),
     ("flushconfig", |call| send_subcommand(call, "flushconfig", Shape::Bool)),
@@ -27,6 +32,15 @@ const METHODS: &[(&str, MethodFn)] = &[
     ("sentinels", |call| send_subcommand(call, "sentinels", Shape::Records)),
     ("slaves", |call| send_subcommand(call, "slaves", Shape::Records)),
 ];
+
+fn construct(call: &Call<'_>) -> Result<Zval> {
+    let values = values_of(call)?;
+    if !matches!(values[0], Value::Text(_)) {
+        return redis::construct(call, SENTINEL_PORT);
+    }
+    call.set_state(five::sentinel_target(&values, SENTINEL_PORT)?.open(None)?);
+    Ok(engine::null())
+}
 
 fn send_subcommand(call: &Call<'_>, subcommand: &str, shape: Shape) -> Result<Zval> {
     let values = values_of(call)?;

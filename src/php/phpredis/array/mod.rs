@@ -19,6 +19,7 @@ use ring::HostRing;
 use super::casts::{to_float, to_int};
 use super::connection_info::{self, ConnectTarget, ConnectionInfo, REDIS_PORT};
 use super::errors::{check_host_count, went_away};
+use super::versions::five;
 use super::{ini, redis, signatures};
 use crate::client::Mode;
 use crate::command::{self, Access};
@@ -302,7 +303,12 @@ fn target_of(host: &str, template: &ConnectTarget) -> ConnectTarget {
 fn forward(call: &Call<'_>) -> Result<Zval> {
     let [method, list] = call.arguments() else { return Ok(engine::boolean(false)) };
     let arguments = list.array().into_iter().flat_map(engine::entries).map(|(_, item)| item.shallow_clone());
-    ArrayCall::of(call)?.forward(engine::bytes_of(method).unwrap_or_default(), arguments.collect())
+    let mut arguments: Vec<Zval> = arguments.collect();
+    let method = engine::bytes_of(method).unwrap_or_default();
+    match five::array_method(method) {
+        Some(name) => engine::call_method(&call.this(), &to_zval(&name.into())?, &mut arguments),
+        None => ArrayCall::of(call)?.forward(method, arguments),
+    }
 }
 
 fn target(call: &Call<'_>) -> Result<Zval> {

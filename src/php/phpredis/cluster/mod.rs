@@ -17,6 +17,7 @@ use super::casts::{to_flag, to_float};
 use super::commands::{Refusal, checked_values, row_method, scan_method, submit, submit_row};
 use super::connection_info::{self, ConnectTarget, ConnectionInfo};
 use super::signatures::{self, Signature};
+use super::versions::{Version, five};
 use super::{errors, ini, options, redis, subscribe};
 use crate::client::executor_for_seeds;
 use crate::client::verify::{self, VerifyLevel};
@@ -34,10 +35,11 @@ use crate::routing::placement::slot;
 const LONGEST_FAILOVER: Duration = Duration::from_secs(5);
 
 pub static CLASS: Class = Class {
-    constants: || options::CLUSTER_CONSTANTS.to_vec(),
+    constants: options::cluster_constants,
     ..Class::new("RedisCluster", ClassKind::Serializable, "", || {
         let own = [METHODS, nodes::METHODS, transaction::METHODS, options::METHODS, subscribe::METHODS];
-        signatures::methods(include_str!("../signatures/cluster.txt"), &own, method)
+        let of_6_2 = signatures::methods(include_str!("../signatures/cluster.txt"), &own, method);
+        of_6_2.into_iter().map(five::with_empty_list).chain(Version::if_declared(methods_of_6_3)).collect()
     })
 };
 
@@ -48,6 +50,10 @@ const METHODS: &[(&str, MethodFn)] = &[
     ("_redir", |_| Ok(engine::null())),
     ("decrbyfloat", decrement_by_float),
 ];
+
+pub fn methods_of_6_3() -> Vec<Method> {
+    signatures::methods(include_str!("../signatures/cluster_6_3.txt"), &[], method)
+}
 
 /// Builds the method for a row of the command table, with the general path that suits the row.
 fn method(signature: Signature) -> Option<Method> {

@@ -4,7 +4,7 @@ use super::{CallArguments, Quirk, QuirkTable, Substitute, as_int, as_limit, chec
 use crate::command::Shape::{Hash, Pairs, StoredList, Texts};
 use crate::php::engine;
 use crate::php::phpredis::casts::to_int;
-use crate::value::Value;
+use crate::value::{Pair, Value};
 
 const BAD_SCORE: &str = "scores must be numeric or '-inf', 'inf', '+inf'";
 const BAD_LEX_BOUND: &str = "Min/Max args can be '-' or '+', or start with '[' or '('";
@@ -15,6 +15,10 @@ const AGGREGATES: &str = "SUM MIN MAX";
 pub const QUIRKS: QuirkTable = &[
     ("hSet", checks(hash_set).taking_at_least(2)),
     ("hMget", checks(keep_valid_fields)),
+    ("hTtl hpTtl hExpireTime hpExpireTime hPersist hGetDel", checks(|given| require_fields(given, 1))),
+    ("hExpire hpExpire hExpireAt hpExpireAt", checks(|given| require_fields(given, 2))),
+    ("hGetEx", checks(get_with_expiry)),
+    ("hSetEx", checks(set_with_expiry)),
     ("hRandField", checks(|given| random(given, "WITHVALUES= WITHVALUES")).reshaping(Hash, Pairs)),
 
     ("lPush rPush", takes_at_least(2)),
@@ -32,7 +36,7 @@ pub const QUIRKS: QuirkTable = &[
     ("sInterCard zInterCard", checks(intersection)),
 
     ("zAdd", checks(add_scores).taking_at_least(3)),
-    ("zRange", checks(|given| range(given, &["BYSCORE BYLEX", "REV", "LIMIT=", WITH_SCORES]))),
+    ("zRange", checks(any_range)),
     ("zRangeStore", checks(|given| range(given, &["BYSCORE BYLEX", "REV", "LIMIT="]))),
     ("zRevRange", checks(|given| range(given, &[WITH_SCORES]))),
     ("zRangeByScore zRevRangeByScore", checks(|given| range(given, &["LIMIT=", WITH_SCORES]))),
@@ -82,6 +86,28 @@ fn keep_valid_fields(given: &mut CallArguments<'_, '_>) -> Option<()> {
     let mut are_valid = engine::entries(given.raw[1].array()?).map(|(_, field)| is_field(field.dereference()));
     if let Value::Array(fields) = &mut given.values[1] {
         fields.retain(|_| are_valid.next().unwrap_or(false));
+    }
+    Some(())
+}
+
+fn require_fields(given: &mut CallArguments<'_, '_>, position: usize) -> Option<()> {
+    given.require(given.count(position) > 0, "Must pass at least one field")
+}
+
+fn get_with_expiry(given: &mut CallArguments<'_, '_>) -> Option<()> {
+    require_fields(given, 1)?;
+    let is_valid = |(name, time): &Pair<'_>| matches!(name, Value::Int(_)) || matches!(time, Value::Int(0..));
+    given.require(given.values[2].entries().iter().all(is_valid), "Expiry must be an integer >= 0")?;
+    keep(given, 2, &["EX= PX= EXAT= PXAT= PERSIST"])
+}
+
+fn set_with_expiry(given: &mut CallArguments<'_, '_>) -> Option<()> {
+    require_fields(given, 1)?;
+    given.keep_options(2, &["FNX FXX", "EX= PX= EXAT= PXAT= KEEPTTL"]);
+    for name in ["EX", "PX", "EXAT", "PXAT"] {
+        let is_valid = given.option(2, name).is_none_or(|time| to_int(time) >= 0);
+        given.warn_unless(is_valid, "Timeouts must be >= 0");
+        given.change_option(2, name, |time| if is_valid { as_int(time) } else { Value::Null });
     }
     Some(())
 }
@@ -154,6 +180,19 @@ fn range(given: &mut CallArguments<'_, '_>, known: &[&str]) -> Option<()> {
     given.require(has_good_bounds, "Legographical args must start with '[' or '(' or be '+' or '-'")
 }
 
+/// Checks `zRange()`. As in phpredis 5, positions that are null or have a fraction are cast to integers.
+fn any_range(given: &mut CallArguments<'_, '_>) -> Option<()> {
+    range(given, &["BYSCORE BYLEX", "REV", "LIMIT=", WITH_SCORES])?;
+    if given.option(3, "BYSCORE BYLEX").is_none() {
+        for position in [1, 2] {
+            if given.raw[position].is_null() || given.raw[position].is_double() {
+                given.values[position] = as_int(&given.values[position]);
+            }
+        }
+    }
+    Some(())
+}
+
 fn range_by_lex(given: &mut CallArguments<'_, '_>) -> Option<()> {
     given.require(given.raw.len() != 4, "Must pass either 3 or 5 arguments")?;
     given.require(given.values[1..3].iter().all(is_lex_bound), BAD_LEX_BOUND)
@@ -180,6 +219,10 @@ fn combine(given: &mut CallArguments<'_, '_>) -> Option<()> {
 
 fn combine_into(given: &mut CallArguments<'_, '_>) -> Option<()> {
     weights(given, 1, "WEIGHTS and keys array must be the same size!")?;
+    // phpredis 5 takes the empty string for no option.
+    if given.values[3].bytes().is_empty() {
+        given.values[3] = Value::Null;
+    }
     given.require(
         given.values[3].is_null() || given.is_one_of(3, AGGREGATES),
         "AGGREGATE option must be 'SUM', 'MIN', or 'MAX'",

@@ -6,11 +6,13 @@
 //!
 //! - `strings`: strings, keys and scripts.
 //! - `collections`: hashes, lists, sets, sorted sets, geospatial indexes and streams.
+//! - `vectors`: vector sets.
 //! - `server`: commands about a server.
 
 mod collections;
 mod server;
 mod strings;
+mod vectors;
 
 use super::casts::to_int;
 use crate::command::{Command, Shape};
@@ -86,7 +88,7 @@ impl Quirk {
 type QuirkTable = &'static [(&'static str, Quirk)];
 
 pub fn of(command: &Command) -> &'static Quirk {
-    let mut all = [strings::QUIRKS, collections::QUIRKS, server::QUIRKS].into_iter().flatten();
+    let mut all = [strings::QUIRKS, collections::QUIRKS, vectors::QUIRKS, server::QUIRKS].into_iter().flatten();
     all.find(|(names, _)| names.split(' ').any(|name| name == command.name)).map_or(&NONE, |(_, quirk)| quirk)
 }
 

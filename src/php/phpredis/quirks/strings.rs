@@ -124,7 +124,9 @@ fn set_bit(given: &mut CallArguments<'_, '_>) -> Option<()> {
 }
 
 fn pf_count(given: &mut CallArguments<'_, '_>) -> Option<()> {
-    given.require(given.raw[0].is_string() || given.is_array(0), "Argument must be either an array or a string")
+    // phpredis 5 also takes an integer.
+    let is_key = given.raw[0].is_string() || given.raw[0].is_long();
+    given.require(is_key || given.is_array(0), "Argument must be either an array or a string")
 }
 
 fn expire(given: &mut CallArguments<'_, '_>) -> Option<()> {
