@@ -51,7 +51,6 @@ StandIn::compare($startServers, [
         ]);
         $see(fn () => [$cluster->multi()->set('a', 5)->getMode(), $cluster->discard(), $cluster->get('a')]);
         $see(fn () => $cluster->exec());
-        $see(fn () => $cluster->multi(Redis::PIPELINE)->get('a')->exec());
     },
     'commands for one node' => function ($see, $seeds) {
         $cluster = new RedisCluster(null, $seeds);

@@ -4,9 +4,11 @@
 //! splits them, and `NodePath` sends to the node that the caller names.
 //!
 //! - `nodes`: the methods that are directed at one node.
+//! - `pipeline`: pipelines.
 //! - `transaction`: transactions, and the commands that take keys of any slots.
 
 mod nodes;
+pub mod pipeline;
 mod transaction;
 
 use std::time::Duration;
@@ -146,7 +148,7 @@ impl GeneralPath for KeyedPath {
     fn run(call: &Call<'_>) -> Result<Zval> {
         let object = call.state::<ClientObject>()?;
         let Some(values) = checked_values(call, &object.client, 0)? else { return Ok(engine::boolean(false)) };
-        if matches!(command_of(call).spec.routing, Routing::EveryShard(_)) {
+        if matches!(command_of(call).spec.routing, Routing::EveryShard(_)) && !object.client.is_in_pipeline() {
             // `keys()` runs at once, even inside a transaction.
             let client = &object.client;
             let command = command_of(call);

@@ -119,7 +119,7 @@ fn flush(call: &Call<'_>, name: &str) -> Result<Zval> {
 
 /// Sends the command `name` with the call's arguments, and returns the reply without reshaping it.
 fn forward(call: &Call<'_>, name: &str) -> Result<Zval> {
-    if call.state::<ClientObject>()?.client.mode() != Mode::Atomic {
+    if call.state::<ClientObject>()?.client.mode() == Mode::Multi {
         return false_with_warning("Command can't be issued in MULTI mode");
     }
     let words = call.arguments()[1..].iter().map(|word| engine::cast_to_string(word).map(Value::from));

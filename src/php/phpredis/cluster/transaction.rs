@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::pipeline;
 use crate::client::{Client, Mode};
 use crate::command::{Batch, Command, Merge, Place, Request, Routing};
 use crate::php::classes::commands::{GeneralPath, MethodFn, begin, command_of};
@@ -56,6 +57,14 @@ impl JoinRule {
 }
 
 impl SplitCall {
+    /// Turns the indexes of the call's requests into those of their results in a pipeline, where each of the
+    /// `transactions` has one result.
+    pub fn count_transactions_as_one(&mut self, transactions: &[Range<usize>]) {
+        let earlier = transactions.iter().filter(|transaction| transaction.end <= self.requests.start);
+        let start = earlier.fold(self.requests.start, |start, transaction| start + 1 - transaction.len());
+        self.requests = start..start + self.requests.len();
+    }
+
     fn join(&self, results: &[Zval]) -> Zval {
         let each = results.iter();
         match self.join_rule {
@@ -71,7 +80,7 @@ impl SplitCall {
     }
 }
 
-fn items(list: &Zval) -> Vec<Zval> {
+pub fn items(list: &Zval) -> Vec<Zval> {
     list.array().into_iter().flat_map(engine::entries).map(|(_, item)| item.shallow_clone()).collect()
 }
 
@@ -87,8 +96,13 @@ impl GeneralPath for MultiSlotPath {
             return Ok(engine::boolean(false));
         };
         let runs = runs_by_slot(client, &values, matches!(join_rule, JoinRule::AllTrue | JoinRule::ForEachKey));
-        // Outside a transaction the executor splits a request itself, except for MSETNX, which it keeps atomic.
-        if runs.is_empty() || (client.mode() == Mode::Atomic && join_rule != JoinRule::ForEachKey) {
+        let needs_runs = match client.mode() {
+            // A transaction inside a pipeline has one slot.
+            Mode::Multi => !client.is_in_pipeline(),
+            // The executor splits a request itself, except for MSETNX, which it keeps atomic.
+            Mode::Atomic | Mode::Pipeline => join_rule == JoinRule::ForEachKey,
+        };
+        if runs.is_empty() || !needs_runs {
             return submit_row(call, client, &values, |_| Ok(()));
         }
         let add = |batch: &mut Batch| {
@@ -129,18 +143,25 @@ fn runs_by_slot<'v>(client: &Client, values: &[Value<'v>], is_map: bool) -> Vec<
 }
 
 fn multi(call: &Call<'_>) -> Result<Zval> {
-    if values_of(call)?[0].int().is_some_and(|mode| mode != Mode::Multi as i64) {
-        engine::warning("RedisCluster does not support PIPELINING")?;
+    let mode = values_of(call)?[0].int().unwrap_or(Mode::Multi as i64);
+    let client = &call.state::<ClientObject>()?.client;
+    if mode != Mode::Multi as i64 && mode != Mode::Pipeline as i64 {
+        engine::warning("Unknown mode sent to RedisCluster::multi, which is taken for MULTI")?;
     }
-    match call.state::<ClientObject>()?.client.mode() {
+    match client.mode() {
+        Mode::Multi => false_with_warning("RedisCluster is already in MULTI mode, ignoring"),
+        _ if mode == Mode::Pipeline as i64 => begin(call, Mode::Pipeline),
+        Mode::Pipeline => pipeline::begin_transaction(call, client),
         Mode::Atomic => begin(call, Mode::Multi),
-        _ => false_with_warning("RedisCluster is already in MULTI mode, ignoring"),
     }
 }
 
 fn exec(call: &Call<'_>) -> Result<Zval> {
     let object = call.state::<ClientObject>()?;
     let client = &object.client;
+    if client.is_in_pipeline() {
+        return pipeline::exec(call, &object);
+    }
     let split_calls = ConnectionInfo::of(&object)?.split_calls.take();
     if client.mode() == Mode::Atomic {
         return false_with_warning("RedisCluster is not in MULTI mode");
@@ -150,11 +171,15 @@ fn exec(call: &Call<'_>) -> Result<Zval> {
         run_by_slot(client, batch)
     });
     end_watches(client);
-    let results = results?;
+    join_split_calls(&results?, &split_calls)
+}
+
+/// Takes one result for each request, and returns a list with one result for each call.
+pub fn join_split_calls(results: &[Zval], split_calls: &[SplitCall]) -> Result<Zval> {
     engine::catching_fatal(|| {
         let mut joined = Vec::new();
         let mut next = 0;
-        for split in &split_calls {
+        for split in split_calls {
             joined.extend(results[next..split.requests.start].iter().map(Zval::shallow_clone));
             joined.push(split.join(&results[split.requests.clone()]));
             next = split.requests.end;
@@ -204,10 +229,13 @@ fn run_by_slot(client: &Client, batch: &mut Batch) -> Result<Vec<Zval>> {
 fn discard(call: &Call<'_>) -> Result<Zval> {
     let object = call.state::<ClientObject>()?;
     ConnectionInfo::of(&object)?.split_calls.take();
+    let mode = object.client.mode();
     if !object.client.discard() {
         return false_with_warning("Cluster is not in MULTI mode");
     }
-    end_watches(&object.client);
+    if mode == Mode::Multi {
+        end_watches(&object.client);
+    }
     Ok(engine::boolean(true))
 }
 
@@ -235,11 +263,10 @@ fn watch(call: &Call<'_>) -> Result<Zval> {
 
 fn unwatch(call: &Call<'_>) -> Result<Zval> {
     let client = &call.state::<ClientObject>()?.client;
-    if client.mode() != Mode::Atomic {
-        return Ok(call.this());
+    if client.mode() != Mode::Multi {
+        end_watches(client);
     }
-    end_watches(client);
-    Ok(engine::boolean(true))
+    Ok(if client.mode() == Mode::Atomic { engine::boolean(true) } else { call.this() })
 }
 
 fn end_watches(client: &Client) {

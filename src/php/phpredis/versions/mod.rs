@@ -29,7 +29,7 @@ static REDIS_HOLDER: Class = Class::new("RedisShard\\UndeclaredOfRedis", ClassKi
 });
 
 static CLUSTER_HOLDER: Class = Class::new("RedisShard\\UndeclaredOfRedisCluster", ClassKind::Final, "", || {
-    Version::unless_declared(cluster::methods_of_6_3)
+    [cluster::pipeline::methods(), Version::unless_declared(cluster::methods_of_6_3)].concat()
 });
 
 impl Version {
