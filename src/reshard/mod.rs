@@ -20,6 +20,7 @@
 //! | `on_demand` | Moves the keys that a call is about to use |
 //! | `rebalance` | Scans the previous shards, and moves the keys that no call has asked for |
 //! | `relocate` | Retries or resumes a key's move until it is complete, when several clients compete for the key |
+//! | `sweep` | Lets a flush, or a script that deletes on every shard, reach the keys that are on their way |
 //! | `duplicates` | Marks the keys that exist on both their old and their new shard |
 //! | `moves` | The journalled move, which takes one key to another shard and never loses it |
 //! | `durability` | Waits until a write would survive a failover, before the next write relies on it |
@@ -33,6 +34,7 @@ pub mod on_demand;
 pub mod rebalance;
 pub mod recover;
 mod relocate;
+mod sweep;
 
 use crate::command::Batch;
 use crate::error::Result;
@@ -52,10 +54,12 @@ pub fn follow_layout_change(
     options: &CallOptions<'_>,
     next: impl FnOnce(&Executor, &mut Batch, &CallOptions<'_>) -> Result<Response>,
 ) -> Result<Response> {
-    if executor.topology.is_resharding() {
-        execute_while_resharding(executor, batch, options)
-    } else {
+    if !executor.topology.is_resharding() {
         next(executor, batch, options)
+    } else if sweep::is_sweep(batch) {
+        sweep::run_twice(executor, || execute_while_resharding(executor, batch, options))
+    } else {
+        execute_while_resharding(executor, batch, options)
     }
 }
 
