@@ -216,6 +216,14 @@ impl Error {
         self.reply().map(ErrorLine::code)
     }
 
+    /// Returns whether a shard is down for now. A refused login, db or certificate does not count: it would not go away.
+    pub fn is_outage(&self) -> bool {
+        let is_restarting =
+            matches!(self.code(), Some(ErrorCode::Loading | ErrorCode::MasterDown | ErrorCode::ClusterDown));
+        // The shared sockets run out when a frozen shard holds them all.
+        matches!(self.kind(), ErrorKind::Connection | ErrorKind::PoolExhausted) || is_restarting
+    }
+
     /// False only if the command is known to have changed nothing.
     pub fn may_have_run(&self) -> bool {
         use ErrorKind::*;

@@ -22,6 +22,7 @@
 //! | `observe` | The stage that reports calls, and the metrics |
 //! | `reshard` | The stage that moves keys between shards, with the handover, rebalancing and recovery |
 //! | `client` | The chain of stages, and one PHP object's state: its pipeline, watches and subscription |
+//! | `alias` | Shards, Sentinel or a Cluster under a host name of php.ini |
 //! | `lock` | Redlock |
 //! | `queue` | The job queue |
 //! | `session` | PHP's sessions and their locks |
@@ -29,6 +30,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod alias;
 pub mod buffer;
 pub mod cache;
 pub mod client;

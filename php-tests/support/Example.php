@@ -96,7 +96,7 @@ final class Example
         return array_combine($each(array_keys($value)), $each($value));
     }
 
-    public static function seed(Server|\RedisShard $server, string $fixture, string|int $key): void
+    public static function seed(Server|\RedisShard|\Redis $server, string $fixture, string|int $key): void
     {
         $verb = self::FIXTURES[$fixture][0] ?? null;
         $rest = array_slice(self::FIXTURES[$fixture], 1);

@@ -11,6 +11,7 @@ final class Scratch
     private string $path;
     private int $owner;
     private array $reservations = [];
+    private array $plannedPorts = [];
 
     private function __construct()
     {
@@ -25,6 +26,13 @@ final class Scratch
         return self::$instance->path;
     }
 
+    /** Takes over what this process has made before an exec. The next calls of `port` give these ports. */
+    public static function resume(string $directory, array $ports): void
+    {
+        rename($directory, self::directory() . '/earlier');
+        self::$instance->plannedPorts = $ports;
+    }
+
     /**
      * Below the ephemeral range, so that a stopped server can have its port back. The port 10000 above it is
      * free too, for a cluster bus. An abstract socket keeps other test processes off both.
@@ -32,6 +40,9 @@ final class Scratch
     public static function port(): int
     {
         self::directory();
+        if (self::$instance->plannedPorts) {
+            return array_shift(self::$instance->plannedPorts);
+        }
         while (true) {
             $port = random_int(10000, 19999);
             $names = ["unix://\0redis_shard-$port", "tcp://127.0.0.1:$port", 'tcp://127.0.0.1:' . $port + 10000];

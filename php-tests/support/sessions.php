@@ -40,5 +40,5 @@ function warningsOf(callable $work): string
 function sessionCode(string $path, array $settings = [], string $handler = 'redis_shard'): string
 {
     $arguments = implode(', ', array_map(fn ($value) => var_export($value, true), [$path, $settings, $handler]));
-    return 'require ' . var_export(__FILE__, true) . "; useSessions($arguments);";
+    return 'require_once ' . var_export(__FILE__, true) . "; useSessions($arguments);";
 }

@@ -1,14 +1,13 @@
 //! The options that turn some errors into results.
 //!
 //! With `errors`, an error reply can give false. With `on_failure => 'miss'`, a read from a shard that is down gives
-//! what a missing key would give.
+//! what a missing key would give. With `'ignore'`, a write to that shard also gives false.
 
 use super::Client;
 use crate::command::{Access, Batch, Request};
 use crate::config::OnFailure;
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Outcome, PartialResults, Response};
-use crate::resp::ErrorCode;
 
 impl Client {
     /// Records an error reply for `getLastError()`. Returns `Ok` if the caller gets false for it, and otherwise the
@@ -40,7 +39,7 @@ impl Client {
 
     /// Returns false under a WATCH, since a read then decides a write and must not be made up.
     fn allows_misses(&self) -> bool {
-        self.executor.options().on_failure == OnFailure::Miss && self.watches.is_empty()
+        self.executor.options().on_failure != OnFailure::Throw && self.watches.is_empty()
     }
 
     /// Returns the reply that missing keys would give, if that may stand for the failures in `outcome`. The failures
@@ -56,14 +55,34 @@ impl Client {
         Some(reply)
     }
 
-    /// Turns the error of a whole batch into a failed outcome for each request, if `miss` will accept them all. A whole
+    /// Returns whether `request` is a write that gives false after `error`. The error is then recorded for
+    /// `getLastError()`.
+    #[cold]
+    pub fn ignores_failed_write(&self, batch: &Batch, request: &Request, error: &Error) -> bool {
+        let is_lost = error.is_outage() || error.kind() == ErrorKind::OutcomeUnknown;
+        let is_ignored = is_lost && self.may_ignore(batch, request);
+        if is_ignored {
+            self.executor.state.last_error.replace(Some(error.to_string()));
+        }
+        is_ignored
+    }
+
+    /// Returns false for a blocking command, whose caller would take false for a timeout and call again at once.
+    fn may_ignore(&self, batch: &Batch, request: &Request) -> bool {
+        self.executor.options().on_failure == OnFailure::Ignore
+            && self.watches.is_empty()
+            && request.access == Access::Write
+            && batch.timeout_position(request).is_none()
+    }
+
+    /// Turns the error of a whole batch into a failed outcome for each request, if none of them would throw. A whole
     /// batch fails, for example, if its keys cannot be moved from their old shard.
     #[cold]
     pub(super) fn allow_misses_for_unsent(&self, batch: &Batch, response: &mut Result<Response>) {
         let Err(error) = response else { return };
-        let can_miss = |request| batch.reply_for_missing_keys(request).is_some();
+        let can_miss = |request| batch.reply_for_missing_keys(request).is_some() || self.may_ignore(batch, request);
         if self.allows_misses()
-            && is_outage(error)
+            && error.is_outage()
             && batch.transactions.is_empty()
             && batch.requests.iter().all(can_miss)
         {
@@ -73,18 +92,13 @@ impl Client {
 }
 
 fn has_only_outages(outcome: &Outcome) -> bool {
-    let Outcome::Partial(partial) = outcome else { return outcome.error().is_some_and(is_outage) };
+    let Outcome::Partial(partial) = outcome else { return outcome.error().is_some_and(Error::is_outage) };
     match &partial.results {
-        PartialResults::ByKey(results) => results.iter().filter_map(|result| result.as_ref().err()).all(is_outage),
-        PartialResults::ByShard(shards) => shards.iter().filter_map(|(_, outcome)| outcome.error()).all(is_outage),
+        PartialResults::ByKey(results) => {
+            results.iter().filter_map(|result| result.as_ref().err()).all(Error::is_outage)
+        }
+        PartialResults::ByShard(shards) => {
+            shards.iter().filter_map(|(_, outcome)| outcome.error()).all(Error::is_outage)
+        }
     }
-}
-
-/// Returns whether the error means that a shard is down for now. A refused login, db or certificate does not count: it
-/// would not go away, and the site would miss for ever with nobody noticing.
-fn is_outage(error: &Error) -> bool {
-    let is_restarting =
-        matches!(error.code(), Some(ErrorCode::Loading | ErrorCode::MasterDown | ErrorCode::ClusterDown));
-    // The shared sockets run out when a frozen shard holds them all.
-    matches!(error.kind(), ErrorKind::Connection | ErrorKind::PoolExhausted) || is_restarting
 }

@@ -33,6 +33,14 @@ pub enum Merge {
     ByShard,
     /// A random reply that is not nil, as for RANDOMKEY.
     AnyOne,
+    /// Like `Echo`. If `on_failure` allows misses, the shards that are down are left out.
+    SignOfLife,
+    /// A list of the replies to INFO, which become one text. Shards are left out as for `SignOfLife`.
+    Info,
+    /// The reply that all shards give. Different replies are an error.
+    Identical,
+    /// The sum of integers, or lists joined, where a nil counts as nothing. Other replies must be `Identical`.
+    Total,
 }
 
 /// A command that takes a value from one key to another.

@@ -64,7 +64,7 @@ pub fn parse_client_name(value: &Value<'_>) -> Result<Option<Arc<str>>> {
 
 /// A service whose primary is found by asking sentinels. The login, the TLS options and the client name are for the
 /// service's own servers. Each sentinel has its settings in its `Server`.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Sentinel {
     pub sentinels: Vec<Arc<Server>>,
     pub service: String,

@@ -40,6 +40,7 @@ mod timeouts;
 mod tls;
 
 pub use address::{Address, Defaults, MAX_ADDRESSES, Sentinel, Source, parse_addresses, parse_client_name};
+pub use address_text::parse_db;
 pub use cache::{CacheOptions, parse_prefixes};
 pub use companions::Companions;
 pub use format::{Format, Packing, Serializer};
@@ -47,7 +48,10 @@ pub use lock::{LockOptions, LockServer};
 pub use option_map::OptionMap;
 pub use options::{Distribution, ErrorPolicy, Layout, OnFailure, Options, ReadFrom, RenameMode};
 pub use queue::{QueueOptions, WorkLimits};
-pub use save_path::{EntryReader, SavePathEntry, SessionHost, SessionServers, may_hold_password, parse_save_path};
+pub use save_path::{
+    ENCODING_HINT, EntryReader, SavePathEntry, SessionHost, SessionServers, is_only_parameters, may_hold_password,
+    parse_query, parse_save_path,
+};
 pub use server::{AnyPassword, Host, Role, Server};
 pub use sockets::{Backoff, Reconnect, SocketRules};
 pub use timeouts::Timeouts;

@@ -47,6 +47,11 @@ impl<'a> OptionMap<'a> {
         read(&mut Self { map, known: SmallVec::new() })
     }
 
+    /// Returns the names that `get` has been called with.
+    pub fn known_names(&self) -> Vec<&'static str> {
+        self.known.to_vec()
+    }
+
     /// Marks the option `name` as known, and parses its value. Returns `None` if the option is absent or null, so that
     /// an unset environment variable selects the default.
     pub fn get<T>(&mut self, name: &'static str, parse: impl FnOnce(&'a Value<'a>) -> Result<T>) -> Result<Option<T>> {

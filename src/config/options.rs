@@ -79,12 +79,14 @@ impl ErrorPolicy {
     pub const NOTICE: Self = Self { raises_notices: true, ..Self::SILENT };
 }
 
-/// The option `on_failure`: what a read does if its shard is down.
+/// The option `on_failure`: what a call does if its shard is down.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnFailure {
     Throw,
-    /// Answers as if the key did not exist.
+    /// A read answers as if the key did not exist, and a write throws.
     Miss,
+    /// Like `Miss`, and a write gives false.
+    Ignore,
 }
 
 /// The option `rename`: how a key is renamed within one shard.
@@ -163,6 +165,11 @@ impl Options {
         Ok(options)
     }
 
+    pub fn names() -> Vec<&'static str> {
+        let names = OptionMap::read_known(&Value::Null, |given| Self::read(given).map(|_| given.known_names()));
+        names.unwrap_or_default()
+    }
+
     /// Applies `SCAN_NORETRY` (0), `SCAN_RETRY` (1), `SCAN_PREFIX` (2) or `SCAN_NOPREFIX` (3).
     pub fn set_scan(&mut self, constant: i64) {
         match constant {
@@ -177,7 +184,7 @@ impl Options {
         let defaults = Defaults::default().overridden_by(given)?;
         let previous = given.get("previous", Ok)?.map(|list| parse_addresses(list, &defaults, "previous shard"));
         let errors = [("notice", ErrorPolicy::NOTICE), ("silent", ErrorPolicy::SILENT), ("throw", ErrorPolicy::THROW)];
-        let failures = [("throw", OnFailure::Throw), ("miss", OnFailure::Miss)];
+        let failures = [("throw", OnFailure::Throw), ("miss", OnFailure::Miss), ("ignore", OnFailure::Ignore)];
         let renames = [("auto", Auto), ("native", Native), ("script", Script)];
         let readers = [
             ("primary", ReadFrom::Primary),

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::address::{parse_address, parse_client_name, parse_each_address};
 use super::address_text::{parse_db, redacted};
-use super::{Address, Defaults, Host, OptionMap, Options, TlsOptions};
+use super::{Address, Defaults, Host, OptionMap, Options, Timeouts, TlsOptions};
 use crate::error::{Error, Result, quoted};
 use crate::login::Credentials;
 use crate::value::{Pair, Value};
@@ -15,7 +15,7 @@ use crate::value::{Pair, Value};
 const PREFIX: &[u8] = b"PHPREDIS_SESSION:";
 const CLUSTER_PREFIX: &[u8] = b"PHPREDIS_CLUSTER_SESSION:";
 const LONGEST_SAVE_PATH: usize = 1 << 16;
-const ENCODING_HINT: &str = "in a password, write a comma, a space and & as %2C, %20 and %26";
+pub const ENCODING_HINT: &str = "in a password, write a comma, a space and & as %2C, %20 and %26";
 
 /// The text of one entry.
 #[derive(Clone, Copy)]
@@ -52,6 +52,8 @@ pub struct SessionHost {
     pub weight: u32,
     pub prefix: Vec<u8>,
     pub options: Options,
+    /// The timeouts that the entry itself sets. `options` has them too, or their defaults.
+    pub timeouts: Timeouts,
 }
 
 pub fn may_hold_password(save_path: &str) -> bool {
@@ -79,7 +81,7 @@ pub fn parse_save_path(save_path: &str, first_reader: Option<EntryReader>) -> Re
 
 /// Whether `text` is a query string with no address, as for a Cluster or Sentinel. An entry with an address has a `/`
 /// or a `?` before its first `=`.
-fn is_only_parameters(text: &str) -> bool {
+pub fn is_only_parameters(text: &str) -> bool {
     text.split_once('=').is_some_and(|(start, _)| !start.contains(['/', '?']))
 }
 
@@ -154,8 +156,12 @@ fn read_host(location: &str, given: &mut OptionMap<'_>) -> Result<SessionHost> {
         Some(..=0.0) => Ok(None),
         _ => value.positive_seconds().map(Some),
     };
-    options.connect_timeout = given.get("timeout", time_limit)?.flatten().unwrap_or(options.connect_timeout);
-    options.read_timeout = given.get("read_timeout", time_limit)?.flatten().unwrap_or(options.read_timeout);
+    let timeouts = Timeouts {
+        connect: given.get("timeout", time_limit)?.flatten(),
+        read: given.get("read_timeout", time_limit)?.flatten(),
+    };
+    options.connect_timeout = timeouts.connect_or_default();
+    options.read_timeout = timeouts.read_or_default();
     options.persistent = given.get("persistent", Value::switch)?.filter(|&is_on| is_on);
     let tls = given.get("stream", TlsOptions::from_stream_context)?.map(Arc::new);
     let client_name = given.get("client_name", parse_client_name)?.flatten();
@@ -167,6 +173,7 @@ fn read_host(location: &str, given: &mut OptionMap<'_>) -> Result<SessionHost> {
         prefix: given.get("prefix", Value::binary)?.unwrap_or_else(|| servers.default_prefix().to_vec()),
         servers,
         options,
+        timeouts,
     })
 }
 
@@ -226,7 +233,7 @@ fn without_url_path(location: &str) -> &str {
 }
 
 /// Parses `name=value`, `name[]=value` and `name[key]=value` the way PHP parses a query string.
-fn parse_query(query: &str) -> Value<'static> {
+pub fn parse_query(query: &str) -> Value<'static> {
     let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).collect::<Vec<u8>>();
     let mut parameters: Vec<Pair<'static>> = Vec::new();
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {

@@ -35,7 +35,7 @@ impl Timeouts {
     }
 
     /// Reads the options `connect_timeout` and `read_timeout`.
-    pub(super) fn read(given: &mut OptionMap<'_>) -> Result<Self> {
+    pub fn read(given: &mut OptionMap<'_>) -> Result<Self> {
         Ok(Self {
             connect: given.get("connect_timeout", Value::positive_seconds)?,
             read: given.get("read_timeout", Value::positive_seconds)?,

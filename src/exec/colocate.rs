@@ -20,10 +20,6 @@ pub struct Colocator<'a> {
 }
 
 impl Colocator<'_> {
-    pub fn has_one_database(&self) -> bool {
-        self.executor.topology.shards().is_some_and(|shards| shards.distinct_places().len() == 1)
-    }
-
     /// Returns the one place of a request's keys and of `earlier_key`, which a WATCH or a transaction has used before.
     /// Returns `None` if there are no keys at all, and an error if the keys are on several shards.
     pub fn place_of_request<'k>(
@@ -79,8 +75,10 @@ impl Colocator<'_> {
             let own_tag = batch.keys(request).next().map(|key| tag_or_key(key.full));
             !self.uses_tags() || Some(tag) != own_tag || tag.contains(&b'*')
         };
-        let is_one_server =
-            || !self.executor.capabilities().has_backends && (self.binding.is_some() || self.has_one_database());
+        let is_one_server = || {
+            !self.executor.capabilities().has_backends
+                && (self.binding.is_some() || self.executor.topology.has_one_database())
+        };
         if request.spec.keys.patterns(batch.arguments(request)).any(lacks_common_tag) && !is_one_server() {
             let name = batch.printable_name(request);
             return Err(self.cross_shard(format!("{name} reads keys by a pattern, and they may be on other shards")));

@@ -7,6 +7,7 @@ use super::plan::{Handling, HandlingKind, Plan};
 use super::response::{Outcome, Partial, PartialResults, Response, Span};
 use super::sender::Part;
 use crate::command::{Access, Merge, Request, Routing, Timeout};
+use crate::config::OnFailure;
 use crate::error::{Error, ErrorKind, Result};
 use crate::resp::{ErrorLine, Item};
 use crate::system::random_index;
@@ -42,6 +43,9 @@ impl Execution<'_> {
         let name = |position: usize| self.executor.topology.name(parts[position].place);
         match &handling.kind {
             HandlingKind::Skip => outcome_without_command(&requests[0]),
+            HandlingKind::Merge(how @ (Merge::SignOfLife | Merge::Info), keys) => {
+                merge_shards(self.response, *how, requests[0].access, &self.without_outages(outcomes), keys, &name)
+            }
             HandlingKind::Merge(how, keys) => {
                 merge_shards(self.response, *how, requests[0].access, outcomes, keys, &name)
             }
@@ -63,6 +67,13 @@ impl Execution<'_> {
             }
             _ => mem::take(&mut outcomes[0]),
         }
+    }
+
+    /// Leaves out the outcomes of the shards that are down, if `on_failure` allows that and any shard is up.
+    fn without_outages(&self, outcomes: &[Outcome]) -> Vec<Outcome> {
+        let is_up = |outcome: &&Outcome| !outcome.error().is_some_and(Error::is_outage);
+        let up: Vec<Outcome> = outcomes.iter().filter(is_up).cloned().collect();
+        if up.is_empty() || self.executor.options().on_failure == OnFailure::Throw { outcomes.to_vec() } else { up }
     }
 }
 
@@ -162,7 +173,28 @@ fn merge_replies(
 ) -> Outcome {
     let first = spans[0];
     match how {
-        Merge::First | Merge::Echo => Outcome::Reply(first),
+        Merge::First | Merge::Echo | Merge::SignOfLife => Outcome::Reply(first),
+        Merge::Info => Outcome::List(spans.into()),
+        Merge::Identical => {
+            let encoded = |span| response.at(span).reader().reply().0;
+            if spans.iter().all(|&span| encoded(span) == encoded(first)) {
+                return Outcome::Reply(first);
+            }
+            let message = "the script has run on every shard, and their replies differ, so they cannot be made one";
+            Outcome::Failed(Error::new(ErrorKind::CrossShard, message))
+        }
+        Merge::Total => {
+            spans.retain(|&span| !response.at(span).is_nil());
+            let how = match spans.first().map(|&span| response.at(span).item()) {
+                None => return Outcome::Reply(first),
+                Some(Item::Int(_)) => Merge::Sum,
+                Some(Item::Array(_)) => Merge::Concat,
+                Some(_) => Merge::Identical,
+            };
+            let kind_of = |span| mem::discriminant(&response.at(span).item());
+            let are_alike = spans.iter().all(|&span| kind_of(span) == kind_of(spans[0]));
+            merge_replies(response, if are_alike { how } else { Merge::Identical }, spans, keys, name)
+        }
         Merge::Sum => {
             Outcome::Int(spans.iter().filter_map(|&span| response.at(span).int()).fold(0, i64::saturating_add))
         }

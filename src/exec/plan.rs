@@ -168,7 +168,7 @@ impl Planner<'_> {
             (Routing::At(place), _) => self.add_whole(index, place, plan),
             (Routing::EveryShard(_) | Routing::OneServer, Some(_)) => self.add_whole(index, self.keyless_place(), plan),
             (Routing::EveryShard(merge), None) => self.add_to_every_shard(request, merge, plan)?,
-            (Routing::OneServer, None) if self.colocator().has_one_database() => self.add_whole(index, 0, plan),
+            (Routing::OneServer, None) if self.executor.topology.has_one_database() => self.add_whole(index, 0, plan),
             (Routing::OneServer, None) => {
                 let name = self.batch.printable_name(request);
                 return Err(Error::refused(format!(
@@ -346,7 +346,7 @@ impl Planner<'_> {
     fn check_for_transaction(&self, request: &Request) -> Result<()> {
         let is_about_servers = request.spec.keys == Keys::None || request.routing == Routing::OneServer;
         let is_placed = self.options.binding.is_some()
-            || self.colocator().has_one_database()
+            || self.executor.topology.has_one_database()
             || request.routing.chosen_place().is_some();
         if is_about_servers && !is_placed && request.spec.routing != Routing::EveryShard(Merge::Echo) {
             let name = self.batch.printable_name(request);

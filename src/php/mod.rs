@@ -10,6 +10,7 @@
 //! - `convert`: PHP's arguments to `Value`s, and replies to PHP values.
 //! - `classes`: the methods of this extension's own classes.
 //! - `phpredis`: the classes of phpredis, on the same core.
+//! - `aliases`: reads the aliases from php.ini.
 //! - `exceptions`: the exception classes, and which error becomes which class.
 //! - `job_timer`: interrupts a job's handler at `job_timeout`.
 //! - `session`: the session save handler.
@@ -17,6 +18,7 @@
 //! - `stubs`: renders the stubs for IDEs.
 //! - `swoole`: warns of a blocking command in a coroutine.
 
+mod aliases;
 mod classes;
 mod convert;
 #[allow(unsafe_code)]
@@ -85,7 +87,8 @@ fn start_up(module_number: i32) -> Result<()> {
     engine::save_path::install();
     engine::register(&stubs::all_classes());
     engine::register_save_handler::<session::OwnHandler>("redis_shard")?;
-    if let Some(version) = phpredis::Version::configured() {
+    aliases::define_from_ini();
+    if let Some(version) = phpredis::PhpredisVersion::configured() {
         phpredis::provide(version)?;
     }
     Ok(())
@@ -148,7 +151,7 @@ extern "C" fn info(module: *mut ModuleEntry) {
         let counts = pool::stats().map(|(name, count)| (format!("Pool: {name}"), count.to_string()));
         let shared = shared_pool::totals().map(|(name, count)| (format!("Shared sockets: {name}"), count.to_string()));
         let cached = cache::totals().map(|(name, .., count)| (format!("Cache: {name}"), count.to_string()));
-        engine::print_info(&[&[version][..], &counts, &shared, &cached].concat());
+        engine::print_info(&[&[version][..], &aliases::info_rows(), &counts, &shared, &cached].concat());
         engine::print_settings(module);
     });
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::engine::{self, Setting};
-use super::phpredis::Version;
+use super::phpredis::PhpredisVersion;
 use crate::config::{CacheOptions, Packing, Timeouts, parse_prefixes};
 use crate::error::{Error, Result};
 use crate::net::pool::configure;
@@ -89,7 +89,7 @@ pub static SETTINGS: [Setting; 20] = [
         observe::log_calls_slower_than(threshold);
         Ok(())
     }),
-    Setting::new(PHPREDIS, "0", |value| Version::parse(value).map(drop)).read_at_start(),
+    Setting::new(PHPREDIS, "0", |value| PhpredisVersion::parse(value).map(drop)).read_at_start(),
     Setting::new(SESSION_LOCKING, "1", |value| value.switch().map(drop)),
     Setting::new(SESSION_LOCK_WAIT, "30", |value| value.seconds().map(drop)),
     Setting::new(SESSION_LOCK_EXPIRE, "0", |value| value.seconds().map(drop)),

@@ -181,6 +181,10 @@ impl Topology {
         }
     }
 
+    pub fn has_one_database(&self) -> bool {
+        self.shards().is_some_and(|shards| shards.count_with_previous() == 1 || shards.distinct_places().len() == 1)
+    }
+
     /// Returns the place of `key` in the layout that this client uses right now.
     #[inline]
     pub fn place(&self, key: Key<'_>) -> Place {

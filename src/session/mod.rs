@@ -7,8 +7,10 @@
 //! No error message contains a session's id, since the id is as good as a password.
 //!
 //! - `hosts`: which host has a session, and under which keys.
+//! - `alias`: an entry of the save path whose host is an alias.
 //! - `lock`: the session's lock.
 
+mod alias;
 mod hosts;
 mod lock;
 

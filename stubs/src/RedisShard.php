@@ -64,7 +64,7 @@ class RedisShard implements \RedisShard\Commands
      *     errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script',
      *     cache?: array{prefixes?: list<string>|string, max_age?: float|string}|false,
      *     max_move_bytes?: int|string, proxy?: bool|string, read_from?: 'primary'|'replica'|'any'|'nearest',
-     *     on_failure?: 'throw'|'miss', client_name?: string} $options
+     *     on_failure?: 'throw'|'miss'|'ignore', client_name?: string} $options
      */
     public function __construct(array $shards, array $options = [])
     {
@@ -84,7 +84,7 @@ class RedisShard implements \RedisShard\Commands
      *     errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script',
      *     cache?: array{prefixes?: list<string>|string, max_age?: float|string}|false,
      *     max_move_bytes?: int|string, proxy?: bool|string, read_from?: 'primary'|'replica'|'any'|'nearest',
-     *     on_failure?: 'throw'|'miss', client_name?: string} $options
+     *     on_failure?: 'throw'|'miss'|'ignore', client_name?: string} $options
      * @return static
      */
     public static function cluster(array $seeds, array $options = [])
@@ -135,6 +135,25 @@ class RedisShard implements \RedisShard\Commands
      * @return void
      */
     public function reinit(array $shards)
+    {
+    }
+
+    /**
+     * A client for an alias of php.ini. The options replace the alias's own, and may have `db`.
+     *
+     * @param array<string, mixed> $options
+     * @return static
+     */
+    public static function alias(string $name, array $options = [])
+    {
+    }
+
+    /**
+     * Lists the names of php.ini's aliases.
+     *
+     * @return list<string>
+     */
+    public static function aliases()
     {
     }
 

@@ -78,7 +78,7 @@ impl ClientObject {
         Rc::new(Self { client, attachment, nodes: RefCell::default() })
     }
 
-    fn unbound(executor: Executor) -> Rc<Self> {
+    pub fn unbound(executor: Executor) -> Rc<Self> {
         Self::new(Client::new(Rc::new(executor)))
     }
 

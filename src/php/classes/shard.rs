@@ -11,6 +11,7 @@ use crate::client::{executor_for_cluster, executor_for_shards};
 use crate::config::{Host, Options};
 use crate::exec::ClientState;
 use crate::net::pool;
+use crate::php::aliases;
 use crate::php::convert::packing;
 use crate::routing::Route;
 
@@ -28,7 +29,12 @@ pub static SHARD: Class = Class {
         "RedisShard",
         engine::ClassKind::Open,
         "A client for several Redis servers, with phpredis's commands.",
-        || with_commands(&[SHARD_METHODS, monitoring::METHODS, moves::METHODS, &[queue::OPEN, ON_CALL]].concat()),
+        || {
+            with_commands(
+                &[SHARD_METHODS, aliases::METHODS, monitoring::METHODS, moves::METHODS, &[queue::OPEN, ON_CALL]]
+                    .concat(),
+            )
+        },
     )
 };
 
@@ -54,7 +60,7 @@ const OPTIONS: Param = array("options").or("[]").secret().documented(
      allowed_classes?: bool|list<string>, errors?: 'notice'|'silent'|'throw', rename?: 'auto'|'native'|'script', \
      cache?: array{prefixes?: list<string>|string, max_age?: float|string}|false, \
      max_move_bytes?: int|string, proxy?: bool|string, read_from?: 'primary'|'replica'|'any'|'nearest', \
-     on_failure?: 'throw'|'miss', client_name?: string}",
+     on_failure?: 'throw'|'miss'|'ignore', client_name?: string}",
 );
 const SHARDS: &[Param] = &[array("shards").documented(ADDRESSES).secret(), OPTIONS];
 const SEEDS: &[Param] = &[array("seeds").documented(ADDRESSES).secret(), OPTIONS];

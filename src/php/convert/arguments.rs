@@ -123,8 +123,8 @@ pub fn loose<'a>(call: &Call<'_>, given: &'a Zval) -> Result<Value<'a>> {
     .loose(given, 0)
 }
 
-/// Converts a result of `engine::parse_query`. That has only strings and arrays, and `max_input_nesting_level` bounds
-/// the recursion.
+/// Converts a result of `engine::parse_query`, or a value of php.ini. Those have only strings and arrays, and
+/// `max_input_nesting_level` bounds the recursion.
 pub fn of_query(given: &Zval) -> Value<'static> {
     match (given.array(), given.long()) {
         (Some(table), _) => {

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_int, c_void};
 
+use ext_php_rs::types::Zval;
 use ext_php_rs::zend::ModuleEntry;
 
 use super::{api, enter, leak_c_string};
@@ -64,6 +65,21 @@ pub fn register_settings(settings: &'static [Setting], module_number: c_int) {
     };
     let table: Vec<_> = settings.iter().map(definition).chain([api::zend_ini_entry_def::end()]).collect();
     api::zend_ini_entry_def::register(table.leak(), module_number);
+}
+
+/// Returns the entries of php.ini and of `-d` whose names start with `prefix`, without that prefix and sorted by name.
+/// They need not be registered settings. `convert` gets a string, or an array of strings.
+pub fn configured_with_prefix<T>(prefix: &str, convert: fn(&Zval) -> T) -> Vec<(String, T)> {
+    // SAFETY: PHP builds the table before any module starts, and keeps it until all have shut down.
+    let table = unsafe { &*api::php_ini_get_configuration_hash() };
+    let mut found = Vec::new();
+    for (name, value) in super::entries(table) {
+        if let Some(rest) = super::bytes_of(&name).and_then(|name| name.strip_prefix(prefix.as_bytes())) {
+            found.push((String::from_utf8_lossy(rest).into_owned(), convert(value)));
+        }
+    }
+    found.sort_by(|(one, _), (other, _)| one.cmp(other));
+    found
 }
 
 pub fn unregister_settings(module_number: c_int) {

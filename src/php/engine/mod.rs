@@ -44,7 +44,7 @@ pub use frame::{
 };
 pub use globals::{is_command_line, is_in_fiber, may_open, parse_query, setting, working_directory};
 pub use guard::{catching_fatal, enter, userland_error};
-pub use ini::{Setting, print_info, print_settings, register_settings, unregister_settings};
+pub use ini::{Setting, configured_with_prefix, print_info, print_settings, register_settings, unregister_settings};
 pub use module::{is_extension_loaded, is_in_swoole_coroutine, start_module};
 pub use session::{Opener, SaveHandler, end_sessions, register_save_handler};
 pub use undeclared::{UndeclaredMethods, register_undeclared, unregister_undeclared};
@@ -76,6 +76,7 @@ mod api {
         pub fn expand_filepath(path: *const c_char, expanded: *mut c_char) -> *const c_char;
         pub fn object_init_ex(object: *mut zval, class: *mut zend_class_entry) -> c_int;
         pub fn php_check_open_basedir_ex(path: *const c_char, warns: c_int) -> c_int;
+        pub fn php_ini_get_configuration_hash() -> *mut HashTable;
         pub fn php_log_err_with_severity(message: *const c_char, severity: c_int);
         pub fn php_var_unserialize(
             value: *mut zval,

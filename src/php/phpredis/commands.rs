@@ -3,15 +3,24 @@
 use super::quirks::{self, CallArguments, Quirk, Reshape, Substitute};
 use super::signatures::Signature;
 use super::versions::five;
+use crate::alias::keyless;
 use crate::client::{Client, Mode};
 use crate::command::{self, Batch, Command, Routing, Shape};
 use crate::php::classes::commands::{GeneralPath, command_of, result_of_batch, scan, with_plain_path};
 use crate::php::classes::prelude::*;
+use crate::php::classes::results::false_for;
 use crate::php::convert::arguments::Values;
 use crate::php::exceptions;
 
-/// Why a call returns false: the text of its warning, or `None` if it fails silently.
-pub type Refusal = Option<String>;
+/// Why a call is not sent.
+pub enum Refusal {
+    /// The call returns false.
+    Silent,
+    /// The call returns false, with a warning.
+    Warning(String),
+    /// The call fails as if the error had come from the server.
+    Failure(Error),
+}
 
 /// The general path of the class `Redis`.
 struct RedisGeneralPath;
@@ -20,17 +29,21 @@ impl GeneralPath for RedisGeneralPath {
     fn run(call: &Call<'_>) -> Result<Zval> {
         let object = call.state::<ClientObject>()?;
         let Some(values) = checked_values(call, &object.client, 0)? else { return Ok(engine::boolean(false)) };
-        submit_row(call, &object.client, &values, |batch| {
-            // A `Redis` has one server, so a command for every shard returns that server's reply, not a list of
-            // replies.
-            if let Some(request) = batch.requests.last_mut()
-                && matches!(request.routing, Routing::EveryShard(_))
-            {
-                request.routing = Routing::At(0);
-            }
-            Ok(())
-        })
+        submit_row(call, &object.client, &values, |batch| route_as_one_server(&object.client, batch))
     }
+}
+
+/// Routes the batch's last request so that its result is that of one server.
+pub fn route_as_one_server(client: &Client, batch: &mut Batch) -> std::result::Result<(), Refusal> {
+    if !client.executor.topology.has_one_database() {
+        return keyless::route_last_request(&client.executor, batch).map_err(Refusal::Failure);
+    }
+    if let Some(request) = batch.requests.last_mut()
+        && matches!(request.routing, Routing::EveryShard(_))
+    {
+        request.routing = Routing::At(0);
+    }
+    Ok(())
 }
 
 /// Runs the row of a method of `Redis`.
@@ -137,11 +150,11 @@ pub fn submit(
     let add = |batch: &mut Batch| {
         match client.encode(batch, command, values) {
             Ok(()) => {}
-            Err(error) if error.kind() == ErrorKind::Value => return Ok(Err(Some(error.to_string()))),
+            Err(error) if error.kind() == ErrorKind::Value => return Ok(Err(Refusal::Warning(error.to_string()))),
             Err(error) => return Err(error),
         }
         let has_work = batch.requests.last().is_some_and(|request| request.routing != Routing::Nowhere);
-        let finished = if has_work { finish(batch) } else { Err(None) };
+        let finished = if has_work { finish(batch) } else { Err(Refusal::Silent) };
         if finished.is_err() {
             batch.requests.pop();
         }
@@ -150,12 +163,12 @@ pub fn submit(
     if client.mode() != Mode::Atomic {
         return match client.with_collected(add)? {
             Ok(()) => Ok(call.this()),
-            Err(refusal) => refuse(refusal),
+            Err(refusal) => refuse(client, refusal),
         };
     }
     client.with_batch(|batch| match add(batch)? {
         Ok(()) => result_of_batch(client, batch),
-        Err(refusal) => refuse(refusal),
+        Err(refusal) => refuse(client, refusal),
     })
 }
 
@@ -195,10 +208,12 @@ pub fn raw_values(call: &Call<'_>, first: usize) -> Result<Option<[Value<'static
     Ok(None)
 }
 
-fn refuse(refusal: Refusal) -> Result<Zval> {
+fn refuse(client: &Client, refusal: Refusal) -> Result<Zval> {
     match refusal {
-        Some(warning) => false_with_warning(&warning),
-        None => Ok(engine::boolean(false)),
+        Refusal::Silent => Ok(engine::boolean(false)),
+        Refusal::Warning(warning) => false_with_warning(&warning),
+        Refusal::Failure(error) if client.mode() == Mode::Atomic => false_for(client, &error, None, None),
+        Refusal::Failure(error) => Err(error),
     }
 }
 

@@ -7,10 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::alias::AliasInUse;
 use super::casts::{leading_integer, to_text};
 use super::cluster::SplitCall;
 use super::errors::went_away;
 use super::stream_context::tls_options;
+use crate::alias::verify::verify_any_shard;
+use crate::client::verify::{VerifyLevel, verify_shards};
 use crate::client::{Client, executor_for_addresses};
 use crate::config::{
     Address, ErrorPolicy, Host, Options, Reconnect, Server, SocketRules, Source, TLS_1_0, Timeouts, TlsOptions,
@@ -39,10 +42,12 @@ pub struct ConnectTarget {
     pub host: String,
     pub port: i64,
     /// The constructor's option `database`.
-    pub db: u32,
+    pub db: Option<u32>,
     /// The connect timeout. Both timeouts are in seconds, and 0 means that the program has set none.
     pub timeout: f64,
     pub read_timeout: f64,
+    /// The timeouts of the alias that `host` names. They apply if the program has set none.
+    pub default_timeouts: Timeouts,
     /// In milliseconds.
     pub retry_interval: i64,
     pub is_persistent: bool,
@@ -62,6 +67,8 @@ pub struct ServerIdentity {
 #[derive(Default)]
 pub struct ConnectionInfo {
     pub target: ConnectTarget,
+    /// Set if the target's host is an alias.
+    pub alias: Option<AliasInUse>,
     /// The read timeout as the program set it, in seconds, or 0.
     pub read_timeout: Cell<f64>,
     is_connected: Cell<bool>,
@@ -84,16 +91,24 @@ impl ConnectionInfo {
     }
 
     /// Builds the state of a PHP object that sends through `executor`.
-    pub fn attach(target: ConnectTarget, executor: Executor) -> Rc<ClientObject> {
-        let connection_info = Self { read_timeout: Cell::new(target.read_timeout), target, ..Self::default() };
+    pub fn attach(target: ConnectTarget, alias: Option<AliasInUse>, executor: Executor) -> Rc<ClientObject> {
+        let connection_info = Self { read_timeout: Cell::new(target.read_timeout), target, alias, ..Self::default() };
         ClientObject::with_attachment(Client::new(Rc::new(executor)), Some(Rc::new(connection_info)))
+    }
+
+    /// Verifies the server, the login or the db of `executor`, which is this object's or is about to be.
+    pub fn verify(&self, executor: &Executor, level: VerifyLevel) -> Result<()> {
+        if self.alias.is_some() { verify_any_shard(executor, level) } else { verify_shards(executor, &[0], level) }
     }
 
     /// Returns what `isConnected()` reports. The object stays connected when the pool evicts its connection, and
     /// becomes connected again when a command reconnects.
     pub fn is_connected(&self, executor: &Executor) -> bool {
-        let has_socket = || server_of(executor).is_ok_and(|server| executor.state.owner.holds_connection_to(server));
-        self.set_connected(self.is_connected.get() || has_socket());
+        let topology = &executor.topology;
+        let has_socket = |place| {
+            topology.known_primary(place).is_some_and(|(server, _)| executor.state.owner.holds_connection_to(&server))
+        };
+        self.set_connected(self.is_connected.get() || topology.known_node_places().into_iter().any(has_socket));
         self.is_connected.get()
     }
 
@@ -121,34 +136,44 @@ impl ConnectTarget {
             Some(owner) => ClientState::with_owner(Rc::clone(owner), options),
             None => ClientState::new(options),
         };
-        Ok(ConnectionInfo::attach(self, executor_for_addresses(vec![address], state)?))
+        Ok(ConnectionInfo::attach(self, None, executor_for_addresses(vec![address], state)?))
     }
 
     /// Returns the options of a `Redis`, which connects again to a server that it has lost.
     pub fn redis_options(&self) -> Result<Options> {
+        Ok(self.adapt_redis_options(Options::parse(&Value::Null)?))
+    }
+
+    /// Like `redis_options`, but keeps those of `options` that `connect()` says nothing about.
+    pub fn adapt_redis_options(&self, options: Options) -> Options {
         let reconnect = Reconnect::every(from_millis(self.retry_interval));
-        Ok(Options { reconnect: Some(reconnect), ..self.options(REDIS_ERRORS)? })
+        Options { reconnect: Some(reconnect), ..self.adapt(options, REDIS_ERRORS) }
     }
 
     /// Returns the options of a `RedisCluster`.
     pub fn cluster_options(&self) -> Result<Options> {
-        self.options(CLUSTER_ERRORS)
+        Ok(self.adapt(Options::parse(&Value::Null)?, CLUSTER_ERRORS))
     }
 
-    fn options(&self, errors: ErrorPolicy) -> Result<Options> {
-        let mut options = Options::parse(&Value::Null)?;
+    fn adapt(&self, mut options: Options, errors: ErrorPolicy) -> Options {
         options.errors = errors;
-        options.persistent = self.is_persistent.then_some(true);
-        options.connect_timeout = timeout_of(self.timeout, Timeouts::from_ini().connect);
+        options.persistent = self.is_persistent.then_some(true).or(options.persistent);
+        options.connect_timeout = timeout_of(self.timeout, self.default_timeouts.or(Timeouts::from_ini()).connect);
         self.set_read_timeout(&mut options, self.read_timeout);
         options.socket_rules = self.socket_rules();
-        Ok(options)
+        options
     }
 
     /// Applies the program's read timeout. A default from php.ini does not limit a blocking wait, as that timeout does.
     pub fn set_read_timeout(&self, options: &mut Options, seconds: f64) {
         options.longest_wait = time_limit(seconds);
-        options.read_timeout = timeout_of(seconds, Timeouts::from_ini().read);
+        options.read_timeout = timeout_of(seconds, self.default_timeouts.or(Timeouts::from_ini()).read);
+    }
+
+    /// Returns the timeouts that the program has set.
+    pub fn own_timeouts(&self) -> Timeouts {
+        let if_set = |seconds: f64| (seconds != 0.0).then(|| timeout_of(seconds, None));
+        Timeouts { connect: if_set(self.timeout), read: if_set(self.read_timeout) }
     }
 
     pub fn socket_rules(&self) -> SocketRules {
@@ -159,22 +184,33 @@ impl ConnectTarget {
         }
     }
 
+    /// Returns the host without its scheme.
+    pub fn host_name(&self) -> &str {
+        self.host.split_once("://").map_or(&self.host, |(_, name)| name)
+    }
+
+    /// Returns the TLS settings, if the scheme or the stream context turns TLS on.
+    pub fn tls(&self) -> Result<Option<Arc<TlsOptions>>> {
+        let scheme = self.host.split_once("://").map_or("", |(scheme, _)| scheme);
+        match &*scheme.to_ascii_lowercase() {
+            _ if self.host_name().starts_with('/') => Ok(None),
+            "" if self.stream_context.is_none() => Ok(None),
+            "tcp" => Ok(None),
+            scheme if scheme.is_empty() || is_network_scheme(scheme) => self.tls_for(scheme).map(Some),
+            _ => Err(Error::refused("Unable to find the socket transport: use tcp://, tls:// or unix://")),
+        }
+    }
+
     pub fn address(&self) -> Result<Address> {
-        let (scheme, name) = self.host.split_once("://").unwrap_or(("", &self.host));
-        let tls = match &*scheme.to_ascii_lowercase() {
-            _ if name.starts_with('/') => None,
-            "" if self.stream_context.is_none() => None,
-            "tcp" => None,
-            scheme if scheme.is_empty() || is_network_scheme(scheme) => Some(self.tls(scheme)?),
-            _ => return Err(Error::refused("Unable to find the socket transport: use tcp://, tls:// or unix://")),
-        };
+        let name = self.host_name();
+        let tls = self.tls()?;
         let port = u16::try_from(if self.port < 1 { REDIS_PORT } else { self.port });
         let host = port.map_err(|_| Error::value("the port is over 65535")).and_then(|port| Host::new(name, port));
         let host = host.map_err(|cause| Error::refused(format!("Failed to parse address: {cause}")))?;
-        Ok(Address { db: self.db, ..Address::fixed(Server::new(host, self.credentials.clone(), tls)) })
+        Ok(Address { db: self.db.unwrap_or(0), ..Address::fixed(Server::new(host, self.credentials.clone(), tls)) })
     }
 
-    fn tls(&self, scheme: &str) -> Result<Arc<TlsOptions>> {
+    fn tls_for(&self, scheme: &str) -> Result<Arc<TlsOptions>> {
         let version = VERSION_SCHEMES.iter().position(|known| *known == scheme).map(|minor| TLS_1_0 << minor);
         match tls_options(self.stream_context.as_deref().unwrap_or(&Value::Null), version) {
             Err(cause) if cause.kind() == ErrorKind::Value => Err(Error::refused(format!("TLS: {cause}"))),

@@ -9,7 +9,9 @@
 //! - `versions`: what phpredis 5.3 and 6.3 have that 6.2 lacks.
 //! - `commands`: runs a row of the command table as a method of phpredis.
 //! - `quirks`: how each method's arguments and reply differ from its row's.
-//! - `transaction`, `subscribe`, `options`: the other methods of `Redis`. `RedisCluster` shares the last two.
+//! - `alias`: a `Redis` whose host is an alias.
+//! - `switching`, `transaction`, `subscribe`, `options`: the other methods of `Redis`. `RedisCluster` shares the last
+//!   two.
 //! - `connection_info`: the arguments of `connect()`, and an object's state beside its `Client`.
 //! - `stream_context`: TLS settings from an `ssl` stream context.
 //! - `errors`: phpredis's exceptions and their messages.
@@ -17,6 +19,7 @@
 //! - `ini`: the `redis.*` INI settings.
 //! - `session`, `save_path`: the session save handlers, and how they read `session.save_path`.
 
+mod alias;
 mod array;
 mod casts;
 mod cluster;
@@ -33,20 +36,21 @@ mod session;
 mod signatures;
 mod stream_context;
 mod subscribe;
+mod switching;
 mod transaction;
 mod versions;
 
 use ext_php_rs::zend::ModuleEntry;
 
 pub use errors::throw;
-pub use versions::Version;
+pub use versions::PhpredisVersion;
 
 use super::engine;
 use crate::error::Result;
 
 /// Starts the module `redis` and registers its save handlers, unless phpredis itself is loaded. Must be called while
 /// our own module starts.
-pub fn provide(version: Version) -> Result<()> {
+pub fn provide(version: PhpredisVersion) -> Result<()> {
     if engine::is_extension_loaded("redis") {
         engine::log_error(
             "PHP Warning:  redis_shard: redis_shard.phpredis is on, but phpredis is loaded, so its classes stay; \
@@ -75,7 +79,7 @@ extern "C" fn info(_: *mut ModuleEntry) {
         let serializers = ["php", "json"].into_iter().chain(options::loaded_serializers().map(|(name, ..)| name));
         let rows = [
             ("Redis Support", "enabled, by redis_shard"),
-            ("Redis Version", Version::configured().map_or("", Version::number)),
+            ("Redis Version", PhpredisVersion::configured().map_or("", PhpredisVersion::number)),
             ("Available serializers", &serializers.collect::<Vec<_>>().join(", ")),
             ("Available compression", "lzf, zstd, lz4"),
         ];

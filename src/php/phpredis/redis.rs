@@ -1,28 +1,26 @@
 //! The class `Redis`.
 //!
-//! `connect()`, `auth()` and `select()` only change which pooled connections the object borrows. Each verifies the
-//! change at once, so that it fails when phpredis would. That costs no round trip if a pooled connection already has
-//! that server, login or db.
+//! `connect()` only changes which pooled connections the object borrows. It verifies the server at once, so that it
+//! fails when phpredis would. That costs no round trip if the pool has a connection to that server.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::casts::to_int;
 use super::commands::{self, false_with_warning, raw_values, submit, submit_words};
 use super::connection_info::{self, ConnectTarget, ConnectionInfo, REDIS_PORT, ServerIdentity, address_of, server_of};
-use super::versions::{Version, five};
-use super::{errors, options, signatures, subscribe, transaction};
-use crate::client::verify::{self, VerifyLevel};
-use crate::client::{Mode, executor_for_addresses};
+use super::versions::{PhpredisVersion, five};
+use super::{alias, errors, options, signatures, subscribe, switching, transaction};
+use crate::alias::verify::responsive_place;
+use crate::client::Mode;
+use crate::client::verify::VerifyLevel;
 use crate::command::raw::RAW_COMMAND;
 use crate::command::{self, Batch, Shape};
-use crate::config::{Address, Reconnect, Source};
-use crate::error::TransportFault;
+use crate::config::Reconnect;
 use crate::exec::Executor;
 use crate::php::classes::commands::{MethodFn, result_of_batch};
 use crate::php::classes::prelude::*;
 use crate::php::engine::ClassKind;
-use crate::resp::ErrorLine;
 
 const LARGEST_DB: i64 = i32::MAX as i64;
 
@@ -30,16 +28,13 @@ pub static CLASS: Class =
     Class { constants: options::redis_constants, ..Class::new("Redis", ClassKind::Serializable, "", declared_methods) };
 
 const METHODS: &[(&str, MethodFn)] = &[
-    ("__construct", |call| construct(call, REDIS_PORT)),
+    ("__construct", |call| construct(call, REDIS_PORT, alias::open)),
     ("__destruct", |_| Ok(engine::null())),
     ("connect", |call| connect(call, false)),
     ("open", |call| connect(call, false)),
     ("pconnect", |call| connect(call, true)),
     ("popen", |call| connect(call, true)),
-    ("auth", |call| auth(call, &values_of(call)?[0])),
-    ("select", |call| select(call, to_int(&values_of(call)?[0]))),
     ("close", close),
-    ("reset", reset),
     ("isConnected", is_connected),
     ("getHost", |call| {
         read_if_connected(call, |connection_info, _| Ok(connection_info.target.host.clone().into_bytes().into()))
@@ -51,7 +46,11 @@ const METHODS: &[(&str, MethodFn)] = &[
     ("getReadTimeout", |call| {
         read_if_connected(call, |connection_info, _| Ok(Value::Float(connection_info.read_timeout.get())))
     }),
-    ("getDBNum", |call| read_if_connected(call, |_, executor| Ok(Value::Int(address_of(executor)?.db.into())))),
+    ("getDBNum", |call| {
+        read_if_connected(call, |_, executor| {
+            Ok(Value::Int(address_of(executor).map_or(0, |address| address.db).into()))
+        })
+    }),
     ("getPersistentID", |call| read_if_connected(call, persistent_id)),
     ("getAuth", |call| read_if_connected(call, login)),
     ("serverName", |call| server_identity(call, |identity| &identity.name)),
@@ -65,17 +64,18 @@ const METHODS: &[(&str, MethodFn)] = &[
 ];
 
 pub fn declared_methods() -> Vec<Method> {
-    let own = [METHODS, options::METHODS, transaction::METHODS, subscribe::METHODS];
+    let own = [METHODS, switching::METHODS, options::METHODS, transaction::METHODS, subscribe::METHODS];
     let of_6_2 = signatures::methods(include_str!("signatures/redis.txt"), &own, commands::method);
-    of_6_2.into_iter().map(five::with_old_arguments).chain(Version::if_declared(methods_of_6_3)).collect()
+    of_6_2.into_iter().map(five::with_old_arguments).chain(PhpredisVersion::if_declared(methods_of_6_3)).collect()
 }
 
 pub fn methods_of_6_3() -> Vec<Method> {
     signatures::methods(include_str!("signatures/redis_6_3.txt"), &[], commands::method)
 }
 
-/// Constructs a `Redis` or a `RedisSentinel`, whose default port is `port`. It does not connect.
-pub fn construct(call: &Call<'_>, port: i64) -> Result<Zval> {
+/// Constructs a `Redis` or a `RedisSentinel`, whose default port is `port`. `open` builds its state, and does not
+/// connect.
+pub fn construct(call: &Call<'_>, port: i64, open: fn(ConnectTarget) -> Result<Rc<ClientObject>>) -> Result<Zval> {
     let mut target = ConnectTarget { host: "127.0.0.1".to_owned(), port, ..ConnectTarget::default() };
     let mut reconnect = Reconnect::every(Duration::ZERO);
     for (name, value) in values_of(call)?[0].entries().iter().filter(|(name, _)| matches!(name, Value::Text(_))) {
@@ -99,7 +99,7 @@ pub fn construct(call: &Call<'_>, port: i64) -> Result<Zval> {
             (b"ssl", _) => return Err(invalid("SSL context options")),
             (b"auth", Value::Text(_) | Value::Array(_)) => target.credentials = connection_info::credentials(value)?,
             (b"auth", _) => return Err(invalid("auth credentials")),
-            (b"database", &Value::Int(db @ 0..=LARGEST_DB)) => target.db = db as u32,
+            (b"database", &Value::Int(db @ 0..=LARGEST_DB)) => target.db = Some(db as u32),
             (b"database", _) => return Err(invalid("database number")),
             (b"maxretries", &Value::Int(count @ 0..)) => reconnect.max_retries = count as u64,
             (b"maxretries", _) => return Err(invalid("max retries")),
@@ -108,7 +108,7 @@ pub fn construct(call: &Call<'_>, port: i64) -> Result<Zval> {
             _ => engine::warning(&format!("Skip unknown option '{}'", name.bytes().escape_ascii()))?,
         }
     }
-    let object = target.open(None)?;
+    let object = open(target)?;
     object.client.executor.state.options.borrow_mut().reconnect = Some(reconnect);
     call.set_state(object);
     Ok(engine::null())
@@ -158,103 +158,17 @@ fn connect(call: &Call<'_>, is_persistent: bool) -> Result<Zval> {
     };
     call.clear_state();
     target.set_stream_context(values[6].get("stream").unwrap_or(&Value::Null));
-    let object = target.open(None)?;
+    let object = alias::open(target)?;
+    let connection_info = ConnectionInfo::of(&object)?;
     // As in phpredis, a refused login fails the first command, and not `connect()`.
-    if let Err(error) = verify::verify_shards(&object.client.executor, &[0], VerifyLevel::Server)
+    if let Err(error) = connection_info.verify(&object.client.executor, VerifyLevel::Server)
         && error.kind() != ErrorKind::Auth
     {
         return Err(errors::for_connect(error));
     }
-    ConnectionInfo::of(&object)?.set_connected(true);
+    connection_info.set_connected(true);
     call.set_state(object);
     Ok(engine::boolean(true))
-}
-
-/// Returns an executor with the object's options and connections, for its address with another login or db.
-pub fn executor_at(object: &ClientObject, change: impl FnOnce(&mut Address)) -> Result<Executor> {
-    let mut address = address_of(&object.client.executor)?.clone();
-    change(&mut address);
-    executor_for_addresses(vec![address], object.client.executor.state.clone())
-}
-
-/// Makes `$this` send its later commands through `executor`.
-pub fn switch_to(call: &Call<'_>, object: &ClientObject, executor: Executor) {
-    call.set_state(ClientObject::with_attachment(object.client.moved_to(executor), object.attachment.clone()));
-}
-
-/// Verifies the executor's login or db. Returns false, and sets the last error, for an error reply that phpredis
-/// returns false for. Any other failure is an `Err`.
-fn is_verified(executor: &Executor, level: VerifyLevel) -> Result<bool> {
-    let Err(error) = verify::verify_shards(executor, &[0], level) else { return Ok(true) };
-    match error.fault() {
-        Some(TransportFault::SetupRefused(message)) if ErrorLine(message.as_bytes()).is_about_command() => {
-            executor.state.last_error.replace(Some(message.clone()));
-            Ok(false)
-        }
-        _ => Err(error),
-    }
-}
-
-fn switch_if_verified(call: &Call<'_>, object: &ClientObject, executor: Executor, level: VerifyLevel) -> Result<Zval> {
-    let is_verified = is_verified(&executor, level)?;
-    if is_verified {
-        switch_to(call, object, executor);
-    }
-    Ok(engine::boolean(is_verified))
-}
-
-fn require_no_subscription(object: &ClientObject, method: &str) -> Result<()> {
-    if object.client.is_subscribed() {
-        return Err(Error::refused(format!("{method}() cannot be used inside a subscription")));
-    }
-    Ok(())
-}
-
-/// Fails if keys are watched. `what` is an operation that would leave the connection that holds the WATCH.
-fn require_no_watch(object: &ClientObject, what: &str) -> Result<()> {
-    if !object.client.watched().is_empty() {
-        return Err(Error::refused(format!("{what} cannot be used while keys are watched: call it before watch()")));
-    }
-    Ok(())
-}
-
-fn auth(call: &Call<'_>, given: &Value<'_>) -> Result<Zval> {
-    let credentials = connection_info::credentials(given)?;
-    let object = call.state::<ClientObject>()?;
-    if credentials.is_none() {
-        return Ok(engine::boolean(false));
-    }
-    object.client.require_atomic("auth")?;
-    require_no_subscription(&object, "auth")?;
-    require_no_watch(&object, "auth()")?;
-    let before = server_of(&object.client.executor)?;
-    let server = Arc::new(before.with_credentials(credentials));
-    object.client.executor.state.owner.change_login(before, &server);
-    let executor = executor_at(&object, |address| address.source = Source::Fixed(server))?;
-    switch_if_verified(call, &object, executor, VerifyLevel::Login)
-}
-
-fn select(call: &Call<'_>, db: i64) -> Result<Zval> {
-    let object = call.state::<ClientObject>()?;
-    let Ok(db) = i32::try_from(db).and_then(u32::try_from) else { return Ok(engine::boolean(false)) };
-    require_no_subscription(&object, "select")?;
-    let client = &object.client;
-    let executor = executor_at(&object, |address| address.db = db)?;
-    if client.mode() == Mode::Pipeline {
-        require_no_watch(&object, "select() in a pipeline")?;
-    }
-    match client.mode() {
-        Mode::Atomic => switch_if_verified(call, &object, executor, VerifyLevel::Db),
-        Mode::Multi if client.is_in_pipeline() => {
-            Err(Error::refused("select() cannot be used in a transaction inside a pipeline"))
-        }
-        // The db is verified before the SELECT is queued, since it decides where the later commands run.
-        _ if !is_verified(&executor, VerifyLevel::Db)? => Ok(engine::boolean(false)),
-        _ => {
-            ConnectionInfo::of(&object)?.queued_db.set(Some(db));
-            submit_words(call, client, &[b"SELECT", db.to_string().as_bytes()], Shape::Bool)
-        }
-    }
 }
 
 pub fn close(call: &Call<'_>) -> Result<Zval> {
@@ -268,14 +182,6 @@ pub fn close(call: &Call<'_>) -> Result<Zval> {
     Ok(engine::boolean(true))
 }
 
-fn reset(call: &Call<'_>) -> Result<Zval> {
-    let object = call.state::<ClientObject>()?;
-    transaction::forget(&object)?;
-    // Releasing closes a connection that has a client name or other state of its own.
-    object.client.executor.state.owner.release();
-    switch_if_verified(call, &object, executor_at(&object, |address| address.db = 0)?, VerifyLevel::Login)
-}
-
 fn is_connected(call: &Call<'_>) -> Result<Zval> {
     let Ok(object) = call.state::<ClientObject>() else { return Ok(engine::boolean(false)) };
     Ok(engine::boolean(ConnectionInfo::of(&object)?.is_connected(&object.client.executor)))
@@ -286,7 +192,7 @@ fn read_if_connected(call: &Call<'_>, read: fn(&ConnectionInfo, &Executor) -> Re
     let Ok(object) = call.state::<ClientObject>() else { return Ok(engine::boolean(false)) };
     let connection_info = ConnectionInfo::of(&object)?;
     let executor = &object.client.executor;
-    if !connection_info.is_connected(executor) && verify::verify_shards(executor, &[0], VerifyLevel::Login).is_err() {
+    if !connection_info.is_connected(executor) && connection_info.verify(executor, VerifyLevel::Login).is_err() {
         return Ok(engine::boolean(false));
     }
     to_zval(&read(connection_info, executor)?)
@@ -296,8 +202,13 @@ fn persistent_id(connection_info: &ConnectionInfo, _: &Executor) -> Result<Value
     Ok(connection_info.target.persistent_id.clone().map_or(Value::Null, Value::from))
 }
 
-fn login(_: &ConnectionInfo, executor: &Executor) -> Result<Value<'static>> {
-    let Some(credentials) = &server_of(executor)?.credentials else { return Ok(Value::Null) };
+/// Implements `getAuth()`. An alias's own login is not the program's, and stays hidden.
+fn login(connection_info: &ConnectionInfo, executor: &Executor) -> Result<Value<'static>> {
+    let credentials = match &connection_info.alias {
+        Some(alias) => alias.overrides.borrow().credentials.clone(),
+        None => server_of(executor)?.credentials.clone(),
+    };
+    let Some(credentials) = credentials else { return Ok(Value::Null) };
     let password = Value::from(credentials.secret().bytes.clone());
     Ok(match credentials.user.clone() {
         Some(user) => Value::list([user.into(), password]),
@@ -313,7 +224,7 @@ fn server_identity(call: &Call<'_>, pick: fn(&ServerIdentity) -> &Value<'static>
     if known.get().is_none() {
         object.client.require_atomic(call.method.name)?;
         let mut batch = Batch::default();
-        batch.add(0, &[b"HELLO"]);
+        batch.add(responsive_place(executor), &[b"HELLO"]);
         match executor.send(batch, executor.deadline()).reply(0) {
             Ok(reply) => {
                 let field = |name| reply.field(name).bytes().map_or(Value::Bool(false), |text| text.to_vec().into());
@@ -336,14 +247,14 @@ fn raw_command(call: &Call<'_>) -> Result<Zval> {
     let client = &object.client;
     let name = values[0].bytes().to_ascii_uppercase();
     match (&name[..], words.entries()) {
-        (b"SELECT", [(_, db)]) if db.int().is_some() => select(call, to_int(db)),
-        (b"AUTH", [_] | [_, _]) => auth(call, words),
+        (b"SELECT", [(_, db)]) if db.int().is_some() => switching::select(call, to_int(db)),
+        (b"AUTH", [_] | [_, _]) => switching::auth(call, words),
         (b"READONLY" | b"READWRITE", []) if client.mode() == Mode::Atomic => client.with_batch(|batch| {
             batch.add(0, &[&name]);
             batch.requests[0].changes_connection_state = true;
             result_of_batch(client, batch)
         }),
-        _ => submit(call, client, &RAW_COMMAND, &values, |_| Ok(())),
+        _ => submit(call, client, &RAW_COMMAND, &values, |batch| commands::route_as_one_server(client, batch)),
     }
 }
 

@@ -46,6 +46,7 @@ fn read_server(text: &str) -> Result<Option<SessionHost>> {
         weight: weight.ok_or_else(|| Error::value("option weight: must be 1 or more"))?,
         prefix: prefix_of(&parameters, &servers),
         options: target.redis_options()?,
+        timeouts: target.own_timeouts(),
         servers,
     }))
 }
@@ -60,7 +61,8 @@ fn read_cluster(parameters: &Value<'_>) -> Result<Option<SessionHost>> {
     }
     let servers = SessionServers::Cluster(seeds);
     let options = target.cluster_options()?;
-    Ok(Some(SessionHost { weight: 1, prefix: prefix_of(parameters, &servers), options, servers }))
+    let timeouts = target.own_timeouts();
+    Ok(Some(SessionHost { weight: 1, prefix: prefix_of(parameters, &servers), options, timeouts, servers }))
 }
 
 fn parse_query(query: &str) -> Result<Value<'static>> {

@@ -36,7 +36,7 @@ const METHODS: &[(&str, MethodFn)] = &[
 fn construct(call: &Call<'_>) -> Result<Zval> {
     let values = values_of(call)?;
     if !matches!(values[0], Value::Text(_)) {
-        return redis::construct(call, SENTINEL_PORT);
+        return redis::construct(call, SENTINEL_PORT, |target| target.open(None));
     }
     call.set_state(five::sentinel_target(&values, SENTINEL_PORT)?.open(None)?);
     Ok(engine::null())

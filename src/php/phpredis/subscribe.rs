@@ -86,7 +86,7 @@ fn subscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
 fn unsubscribe(call: &Call<'_>, kind: NameKind) -> Result<Zval> {
     let names = names(call)?;
     let client = &call.state::<ClientObject>()?.client;
-    if client.executor.topology.shards().is_none() && !client.is_subscribed() {
+    if call.class_name() == "RedisCluster" && !client.is_subscribed() {
         return false_with_warning("You can't unsubscribe outside of a subscribe loop");
     }
     if names.is_empty() { Ok(engine::boolean(false)) } else { unsubscribe_names(client, &names, kind) }

@@ -2,7 +2,8 @@
 
 use super::commands::{false_with_warning, submit_words};
 use super::connection_info::ConnectionInfo;
-use super::redis::{executor_at, switch_to};
+use super::switching::Switch;
+use crate::alias::transactions::{CrossShardMulti, execute_as_pipelines};
 use crate::client::{Mode, verify};
 use crate::command::{Batch, Shape};
 use crate::exec::{Outcome, Response};
@@ -50,12 +51,17 @@ fn exec(call: &Call<'_>) -> Result<Zval> {
             connection_info.queued_db.set(queued_db);
             return Ok(call.this());
         }
-        let response = if queued_db.is_some() { execute_with_select(&object, batch) } else { client.execute(batch) };
+        let response = match connection_info.alias.as_ref().map(|alias| alias.cross_shard_multi) {
+            _ if queued_db.is_some() => execute_with_select(&object, batch),
+            Some(CrossShardMulti::Pipeline) => execute_as_pipelines(client, batch),
+            _ => client.execute(batch),
+        };
         let has_committed = || matches!(response.as_ref().map(|all| &all.outcomes[..]), Ok([Outcome::Committed(_)]));
         if let Some(db) = queued_db
             && (mode == Mode::Pipeline || has_committed())
         {
-            switch_to(call, &object, executor_at(&object, |address| address.db = db)?);
+            let switch = Switch::Db(Some(db));
+            switch.complete(call, &object, switch.executor(&object)?)?;
         }
         Results::new(client, batch, &response?).of_exec(mode)
     })

@@ -111,7 +111,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(addresses: &[Address], options: &Options) -> Result<Self> {
+    /// Checks that the addresses and options fit a Cluster, and returns the seeds.
+    pub fn seeds_of(addresses: &[Address], options: &Options) -> Result<Vec<Arc<Server>>> {
         // A Cluster always uses hash tags, so `hash_tags => true` is as good as the default.
         let layout = Layout { hash_tags: options.layout.hash_tags.filter(|&on| !on), ..options.layout };
         if !options.previous.is_empty() || layout != Layout::default() || options.proxy {
@@ -130,7 +131,11 @@ impl Cluster {
             Source::Fixed(server) => Ok(Arc::clone(server)),
             Source::Sentinel(_) => Err(Error::value("a seed of Redis Cluster cannot be given by Sentinel")),
         };
-        let seeds = addresses.iter().map(seed).collect::<Result<Vec<_>>>()?;
+        addresses.iter().map(seed).collect()
+    }
+
+    pub fn new(addresses: &[Address], options: &Options) -> Result<Self> {
+        let seeds = Self::seeds_of(addresses, options)?;
         let empty_state = |seeds: &Vec<_>| {
             Arc::new(Mutex::new(ClusterState { view: refresh::view_of(seeds, ""), ..ClusterState::default() }))
         };

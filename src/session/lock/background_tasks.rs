@@ -192,7 +192,7 @@ impl Task {
 impl LockAddress {
     fn new(location: &Location<'_>, token: &str, lease: Duration) -> Self {
         let addresses = match &location.executor.topology {
-            Topology::Shards(shards) => vec![shards.address(location.place).clone()],
+            Topology::Shards(shards) => vec![shards.address(location.place()).clone()],
             Topology::Cluster(cluster) => {
                 cluster.seeds().iter().map(|seed| Address::fixed(Server::clone(seed))).collect()
             }
@@ -201,8 +201,9 @@ impl LockAddress {
         Self {
             addresses,
             is_in_cluster,
-            place: location.place,
-            key: location.lock_key(),
+            // The lock's own shard is the only one of `addresses`.
+            place: if is_in_cluster { location.place() } else { 0 },
+            key: location.lock_key().to_vec(),
             token: token.to_owned(),
             lease,
         }

@@ -14,9 +14,13 @@ static FINISH: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("f
 pub fn begin(location: &Location<'_>, options: &BeginOptions<'_>) -> std::result::Result<BeginResult, BeginFailure> {
     let lease = millis(options.lease).to_string();
     let arguments = [options.token, &lease, flag(options.must_exist), options.dead_holder, options.refresh];
-    let batch =
-        Batch::of_script(location.place, &BEGIN, &[&location.key, &location.lock_key()], &arguments.map(str::as_bytes));
-    let response = location.executor.send(batch, location.executor.deadline());
+    let batch = Batch::of_script(
+        location.place(),
+        &BEGIN,
+        &[location.key(), location.lock_key()],
+        &arguments.map(str::as_bytes),
+    );
+    let response = location.send_batch(batch, location.executor.deadline());
     let [verdict, detail, millis_to_live] = response.reply(0)?.fields();
     Ok(match verdict.text() {
         Some("read") => BeginResult::locked(detail, millis_to_live),
@@ -30,10 +34,10 @@ pub fn finish(location: &Location<'_>, options: &FinishOptions<'_>) -> Result<bo
     let last_seen = options.retakes_if_still.unwrap_or_default();
     let arguments = [options.token.as_bytes(), may_retake.as_bytes(), last_seen, flag(options.unlocks).as_bytes()];
     let batch = Batch::of_script(
-        location.place,
+        location.place(),
         &FINISH,
-        &[&location.key, &location.lock_key()],
+        &[location.key(), location.lock_key()],
         &[&arguments, options.command].concat(),
     );
-    Ok(location.executor.send(batch, options.deadline).reply(0)?.int() == Some(1))
+    Ok(location.send_batch(batch, options.deadline).reply(0)?.int() == Some(1))
 }

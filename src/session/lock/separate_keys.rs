@@ -33,11 +33,11 @@ pub fn begin(location: &Location<'_>, options: &BeginOptions<'_>) -> std::result
 
 fn read(location: &Location<'_>, options: &BeginOptions<'_>) -> Result<BeginResult> {
     let mut batch = match options.refresh {
-        "" => Batch::of(location.place, &[b"GET", &location.key]),
-        lifetime => Batch::of(location.place, &[b"GETEX", &location.key, b"EX", lifetime.as_bytes()]),
+        "" => Batch::of(location.place(), &[b"GET", location.key()]),
+        lifetime => Batch::of(location.place(), &[b"GETEX", location.key(), b"EX", lifetime.as_bytes()]),
     };
-    batch.add(location.place, &[b"PTTL", &location.key]);
-    let response = location.executor.send(batch, location.executor.deadline());
+    batch.add(location.place(), &[b"PTTL", location.key()]);
+    let response = location.send_batch(batch, location.executor.deadline());
     let data = response.reply(0)?;
     if options.must_exist && data.is_nil() {
         run_on_lock(location, &RELEASE, &[options.token], location.executor.deadline()).reply(0)?;
@@ -78,5 +78,5 @@ fn confirm_lock(location: &Location<'_>, options: &FinishOptions<'_>) -> Result<
 
 fn run_on_lock(location: &Location<'_>, script: &'static Script, arguments: &[&str], deadline: Instant) -> Response {
     let arguments: Vec<&[u8]> = arguments.iter().map(|argument| argument.as_bytes()).collect();
-    location.executor.send(Batch::of_script(location.place, script, &[&location.lock_key()], &arguments), deadline)
+    location.send_batch(Batch::of_script(location.place(), script, &[location.lock_key()], &arguments), deadline)
 }

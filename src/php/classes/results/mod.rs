@@ -10,13 +10,14 @@ use std::collections::HashMap;
 use std::slice;
 
 use super::prelude::*;
+use crate::alias::info;
 use crate::client::{Client, Mode};
-use crate::command::{Batch, Request, Words};
+use crate::command::{Batch, Merge, Request, Routing, Words};
 use crate::error::quoted;
 use crate::exec::{Outcome, Response};
 use crate::php::convert::reply::Decoder;
 use crate::php::exceptions;
-use crate::resp::{Item, Reply};
+use crate::resp::{Item, Reply, encode};
 
 /// Builds the PHP results of a batch from its response.
 pub struct Results<'a> {
@@ -150,6 +151,12 @@ impl<'a> Results<'a> {
         let Self { batch, response, decoder, .. } = self;
         match outcome {
             Outcome::Int(number) => Ok(Decoder::int(request.shape, *number)),
+            Outcome::List(spans) if request.routing == Routing::EveryShard(Merge::Info) => {
+                let text = info::merge(spans.iter().filter_map(|&span| response.at(span).bytes()));
+                let mut reply = Vec::new();
+                encode::bulk(&mut reply, text.as_bytes());
+                decoder.value(request.shape, Reply(&reply), batch.arguments(request))
+            }
             Outcome::List(spans) => decoder.elements(request.shape, spans.iter().map(|span| response.at(*span))),
             Outcome::ByShard(shards) => {
                 let mut map = engine::Map::with_capacity(shards.len());
@@ -172,6 +179,9 @@ impl<'a> Results<'a> {
     fn failed(&self, request: &Request, outcome: &Outcome, error: &Error) -> Result<Zval> {
         if let Some(reply) = self.client.miss(self.batch, request, outcome) {
             return self.with_misses(request, outcome, Reply(&reply));
+        }
+        if self.client.ignores_failed_write(self.batch, request, error) {
+            return Ok(engine::boolean(false));
         }
         let subject =
             || format!("{} {}", self.batch.printable_name(request), quoted(self.batch.arguments(request).at(0)));

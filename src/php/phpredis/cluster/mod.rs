@@ -19,7 +19,7 @@ use super::casts::{to_flag, to_float};
 use super::commands::{Refusal, checked_values, row_method, scan_method, submit, submit_row};
 use super::connection_info::{self, ConnectTarget, ConnectionInfo};
 use super::signatures::{self, Signature};
-use super::versions::{Version, five};
+use super::versions::{PhpredisVersion, five};
 use super::{errors, ini, options, redis, subscribe};
 use crate::client::executor_for_seeds;
 use crate::client::verify::{self, VerifyLevel};
@@ -41,7 +41,7 @@ pub static CLASS: Class = Class {
     ..Class::new("RedisCluster", ClassKind::Serializable, "", || {
         let own = [METHODS, nodes::METHODS, transaction::METHODS, options::METHODS, subscribe::METHODS];
         let of_6_2 = signatures::methods(include_str!("../signatures/cluster.txt"), &own, method);
-        of_6_2.into_iter().map(five::with_empty_list).chain(Version::if_declared(methods_of_6_3)).collect()
+        of_6_2.into_iter().map(five::with_empty_list).chain(PhpredisVersion::if_declared(methods_of_6_3)).collect()
     })
 };
 
@@ -98,7 +98,7 @@ fn construct(call: &Call<'_>) -> Result<Zval> {
     let deadline = executor.deadline() + executor.options().read_timeout;
     executor.route(0, deadline).map_err(mapping_error)?;
     verify_password(&executor).map_err(mapping_error)?;
-    call.set_state(ConnectionInfo::attach(target, executor));
+    call.set_state(ConnectionInfo::attach(target, None, executor));
     Ok(engine::null())
 }
 
@@ -168,7 +168,7 @@ fn place_by_keys(batch: &mut Batch, returns: &str) -> std::result::Result<(), Re
     let mut slots = batch.keys(request).map(|key| slot::of_key(key.full));
     if slots.next().is_some_and(|first| slots.any(|other| other != first)) {
         let is_pair = request.spec.keys == Keys::FirstTwo;
-        return Err(Some(
+        return Err(Refusal::Warning(
             if is_pair { "Keys don't hash to the same slot" } else { "Not all keys hash to the same slot!" }.to_owned(),
         ));
     }

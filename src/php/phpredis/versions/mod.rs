@@ -14,7 +14,7 @@ use crate::php::settings;
 
 /// The version whose methods are declared.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Version {
+pub enum PhpredisVersion {
     V6_2,
     V6_3,
 }
@@ -25,14 +25,15 @@ pub static UNDECLARED: [UndeclaredMethods; 2] = [
 ];
 
 static REDIS_HOLDER: Class = Class::new("RedisShard\\UndeclaredOfRedis", ClassKind::Final, "", || {
-    [five::renamed_methods(&redis::declared_methods()), Version::unless_declared(redis::methods_of_6_3)].concat()
+    [five::renamed_methods(&redis::declared_methods()), PhpredisVersion::unless_declared(redis::methods_of_6_3)]
+        .concat()
 });
 
 static CLUSTER_HOLDER: Class = Class::new("RedisShard\\UndeclaredOfRedisCluster", ClassKind::Final, "", || {
-    [cluster::pipeline::methods(), Version::unless_declared(cluster::methods_of_6_3)].concat()
+    [cluster::pipeline::methods(), PhpredisVersion::unless_declared(cluster::methods_of_6_3)].concat()
 });
 
-impl Version {
+impl PhpredisVersion {
     /// Parses `redis_shard.phpredis`. Returns `None` if the setting is off.
     pub fn parse(setting: &Value<'_>) -> Result<Option<Self>> {
         if let Ok(is_on) = setting.switch() {
