@@ -4,5 +4,5 @@
 declare(strict_types=1);
 
 $redisShardWords = ['rebalance', ...array_slice($argv, 1)];
-$redisShardAlias = 'redis-shard-rebalance';
+$redisShardProgramName = 'redis-shard-rebalance';
 require __DIR__ . '/../cli/main.php';

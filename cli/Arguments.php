@@ -4,12 +4,11 @@ declare(strict_types=1);
 
 namespace RedisShard\Cli;
 
-/** A command's options, its CONFIG.php and its other words, which may come in any order. */
+/** A command's options and its other words, which may come in any order. */
 final class Arguments
 {
     /** @var list<string> */
-    public readonly array $words;
-    public readonly string $file;
+    public array $words;
     /** @var array<string, list<string>> */
     private array $options = [];
 
@@ -36,14 +35,13 @@ final class Arguments
                 throw new UsageError("No such option: $name");
             }
         }
-        $words = [...$words, ...$given];
-        $at = array_key_first(preg_grep('/\.php$/', $words)) ?? 0;
-        $this->file = array_splice($words, $at, 1)[0] ?? throw new UsageError('CONFIG.php is missing');
-        // An address in its place may hold a password.
-        if (!is_file($this->file)) {
-            throw new UsageError('No such file: ' . preg_replace('/.*@/s', '***@', $this->file));
-        }
-        $this->words = $words;
+        $this->words = [...$words, ...$given];
+    }
+
+    /** Removes and gives the first word that matches the pattern, or else the first word. */
+    public function takeWord(string $pattern): ?string
+    {
+        return array_splice($this->words, array_key_first(preg_grep($pattern, $this->words)) ?? 0, 1)[0] ?? null;
     }
 
     public function refuseWordsAfter(int $count): void
@@ -64,9 +62,14 @@ final class Arguments
         return $this->options[$option] ?? [];
     }
 
+    public function last(string $option): ?string
+    {
+        return array_reverse($this->all($option))[0] ?? null;
+    }
+
     public function number(string $option, float $default): float
     {
-        $value = array_reverse($this->all($option))[0] ?? $default;
+        $value = $this->last($option) ?? $default;
         return is_numeric($value) && $value >= 0 ? (float) $value : throw new UsageError("$option takes a number");
     }
 }

@@ -14,12 +14,8 @@ abstract class Command
     public const OPTIONS = [];
     public const STATUS_ON_ERROR = 1;
 
-    /** @param mixed $placedBy For `rebalance()`. */
-    public function __construct(
-        protected readonly Arguments $arguments,
-        protected readonly \RedisShard $redis,
-        protected readonly mixed $placedBy,
-    ) {
+    public function __construct(protected readonly Arguments $arguments)
+    {
     }
 
     /** Gives the exit status. */

@@ -17,12 +17,13 @@ final class Program
     /** @var class-string<Command>|null */
     private readonly ?string $command;
     private readonly Arguments $arguments;
+    private ?Target $target = null;
 
     /**
      * @param list<string> $words
-     * @param string|null $alias The name of a program that is only this one command.
+     * @param string|null $programName The name of a program that is only this one command.
      */
-    public function __construct(private array $words, private readonly ?string $alias)
+    public function __construct(private array $words, private readonly ?string $programName)
     {
         // The command is the first word that is no option.
         $at = array_key_first(preg_grep('/^-|^help$/', $words, PREG_GREP_INVERT));
@@ -42,26 +43,31 @@ final class Program
         return 0;
     }
 
-    public function configurationFile(): string
+    /** Gives the CONFIG.php that the command needs, if it needs one. */
+    public function readArguments(): ?string
     {
         if ($this->command === null) {
             throw new UsageError($this->name === '' ? 'No command is given' : "No such command: $this->name");
         }
-        $this->arguments = new Arguments($this->words, $this->command::OPTIONS);
+        if (!is_subclass_of($this->command, ClientCommand::class)) {
+            $this->arguments = new Arguments($this->words, $this->command::OPTIONS);
+            return null;
+        }
+        $this->arguments = new Arguments($this->words, [...$this->command::OPTIONS, ...Target::OPTIONS]);
         if (!extension_loaded('redis_shard')) {
             throw new \RuntimeException('the redis_shard extension is not loaded');
         }
-        return realpath($this->arguments->file);
+        $this->target = Target::of($this->arguments);
+        return $this->target->file;
     }
 
     /** @param mixed $configured What CONFIG.php returned. */
     public function run(mixed $configured): int
     {
-        [$redis, $placedBy] = (is_array($configured) ? $configured : [$configured]) + [null, null];
-        if (!$redis instanceof \RedisShard) {
-            throw new \RuntimeException("{$this->arguments->file} must return a RedisShard");
-        }
-        return (new $this->command($this->arguments, $redis, $placedBy))->run();
+        $command = $this->target === null
+            ? new $this->command($this->arguments)
+            : new $this->command($this->arguments, $this->target, $configured);
+        return $command->run();
     }
 
     public function fail(\Throwable $error): int
@@ -70,13 +76,13 @@ final class Program
             fwrite(STDERR, "{$error->getMessage()}\n\n{$this->usage()}");
             return self::WRONG_USAGE;
         }
-        fwrite(STDERR, "\n" . ($this->alias ?? 'redis-shard') . ": {$error->getMessage()}\n");
+        fwrite(STDERR, "\n" . ($this->programName ?? 'redis-shard') . ": {$error->getMessage()}\n");
         return $this->command::STATUS_ON_ERROR;
     }
 
     private function usage(): string
     {
-        $call = $this->alias ?? "redis-shard $this->name";
+        $call = $this->programName ?? "redis-shard $this->name";
         return $this->command === null
             ? self::overview()
             : "Usage: $call " . $this->command::SYNOPSIS . "\n\n" . $this->command::HELP;
@@ -88,7 +94,9 @@ final class Program
         foreach (self::COMMANDS as $name => $command) {
             $lines .= sprintf("  %-10s %s\n", $name, strtok($command::HELP, "\n"));
         }
-        return "Usage: redis-shard COMMAND CONFIG.php\n\nCONFIG.php returns the site's RedisShard.\n\n"
-            . "$lines\nredis-shard COMMAND --help says more.\n";
+        return "Usage: redis-shard COMMAND TARGET\n\n$lines\n"
+            . "TARGET is an alias of php.ini, or a CONFIG.php that returns the site's RedisShard.\n"
+            . "With an alias, --db N and --prefix TEXT take the place of its own.\n"
+            . "redis-shard COMMAND --help says more.\n";
     }
 }

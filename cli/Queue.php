@@ -5,9 +5,9 @@ declare(strict_types=1);
 namespace RedisShard\Cli;
 
 /** @phpstan-type DeadJob array{payload: string, attempts: int, error: string, failed_at: float} */
-final class Queue extends Command
+final class Queue extends ClientCommand
 {
-    public const SYNOPSIS = '[--json] CONFIG.php NAME [list | replay JOBS | forget JOBS]';
+    public const SYNOPSIS = '[--json] TARGET NAME [list | replay JOBS | forget JOBS]';
     public const HELP = <<<'TEXT'
         Counts a queue's jobs, or lists, replays or forgets its dead ones.
 

@@ -4,24 +4,31 @@ declare(strict_types=1);
 
 namespace RedisShard\Cli;
 
-final class Rebalance extends Command
+use RedisShard;
+
+final class Rebalance extends ClientCommand
 {
-    public const SYNOPSIS = '[OPTIONS] CONFIG.php';
+    public const SYNOPSIS = '[OPTIONS] TARGET';
     public const HELP = <<<'TEXT'
         Moves every key from the previous layout to the current one. It can be stopped and run again.
-        CONFIG.php returns the site's RedisShard, built with the option "previous", or [$redis, $placedBy].
+        TARGET has the option "previous". It is an alias, or a CONFIG.php that returns the site's RedisShard
+        or [$redis, $placedBy].
         With the option "handover" it first checks the shards, asks for a yes, and switches all clients.
 
           --dry-run            check, and count the keys that would move, by shard; change nothing
           --yes                do not ask whether every client has the new configuration
           --exclude PATTERN    leave the keys that match, such as 'lock:*'; it can be given several times
           --keys-per-second N  move no faster than this
+          --db N,N...          only these dbs of an alias; by default all, since programs select their own
+          --prefix TEXT        only the keys of an alias that have this prefix; by default the alias's own
 
         Exit status: 0 when done, 1 on an error, 2 on wrong usage, 3 when done with conflicts,
         4 when keys were left behind.
 
         TEXT;
     public const OPTIONS = ['--dry-run', '--yes', '--exclude=', '--keys-per-second='];
+
+    protected const TAKES_SEVERAL_DBS = true;
 
     private const LISTS = [
         'skipped' => 'skipped_count', 'conflicts' => 'conflict_count', 'left_behind' => 'left_behind_count',
@@ -34,22 +41,61 @@ final class Rebalance extends Command
     {
         $this->arguments->refuseWordsAfter(0);
         $isDryRun = $this->arguments->has('--dry-run');
-        $rate = $this->arguments->number('--keys-per-second', 0);
-        if ($this->redis->needsHandOver()) {
-            $plan = $this->rebalance(true, $rate);
-            if ($plan['problems']) {
-                throw new \RuntimeException('the check found problems, and nothing was handed over');
-            }
-            if ($isDryRun) {
-                return self::statusOf($plan);
-            }
-            if (!$this->arguments->has('--yes')) {
-                self::confirm();
-            }
-            $this->redis->handOver();
-            echo "Handed over\n";
+        // An empty db is handed over too, or the keys that it gets before the last deploy would be left behind.
+        $dbs = $this->target->alias === null ? [null] : ($this->target->chosenDbs() ?: $this->target->existingDbs());
+        $pending = array_filter($dbs, fn (?int $db): bool => $this->client($db)->needsHandOver());
+        $plans = array_map($this->check(...), $pending);
+        if ($isDryRun) {
+            $others = array_map(fn (?int $db): array => $this->rebalance($db, true), array_diff_key($dbs, $pending));
+            return self::statusOf([...$plans, ...$others]);
         }
-        return self::statusOf($this->rebalance($isDryRun, $rate));
+        if ($pending) {
+            $this->handOver($pending);
+        }
+        return self::statusOf(array_map(fn (?int $db): array => $this->rebalance($db, false), $dbs));
+    }
+
+    /** @param int|null $db Null for the client of a CONFIG.php. */
+    private function client(?int $db): RedisShard
+    {
+        return $db === null ? $this->redis : $this->target->open($db);
+    }
+
+    /**
+     * Makes a dry run, and throws if the db must not be handed over.
+     *
+     * @return array<string, mixed>
+     */
+    private function check(?int $db): array
+    {
+        $plan = $this->rebalance($db, true);
+        if ($plan['problems']) {
+            throw new \RuntimeException('the check found problems, and nothing was handed over');
+        }
+        $isGuessed = !$this->isFirstChoice($db) && !$this->arguments->has('--db');
+        if ($isGuessed && $plan['skipped_count'] > $plan['moved']) {
+            throw new \RuntimeException("db $db has keys that the alias did not place, so another program may use it. "
+                . "Nothing was handed over: name the alias's dbs with --db");
+        }
+        return $plan;
+    }
+
+    /** Tells whether this is the db that the target itself names, or the first one of `--db`. */
+    private function isFirstChoice(?int $db): bool
+    {
+        return $db === null || $db === $this->redis->nodes()[0]->getDBNum();
+    }
+
+    /** @param list<int|null> $dbs */
+    private function handOver(array $dbs): void
+    {
+        if (!$this->arguments->has('--yes')) {
+            self::confirm();
+        }
+        foreach ($dbs as $db) {
+            $this->client($db)->handOver();
+        }
+        echo count($dbs) > 1 ? 'Handed over the dbs ' . implode(', ', $dbs) . "\n" : "Handed over\n";
     }
 
     private static function confirm(): void
@@ -61,24 +107,37 @@ final class Rebalance extends Command
         }
     }
 
-    /** @param array<string, mixed> $report */
-    private static function statusOf(array $report): int
+    /** @param list<array<string, mixed>> $reports */
+    private static function statusOf(array $reports): int
     {
-        return $report['conflicts'] ? 3 : ($report['left_behind'] ? 4 : 0);
+        $has = fn (string $list): bool => array_filter(array_column($reports, $list)) !== [];
+        return $has('conflicts') ? 3 : ($has('left_behind') ? 4 : 0);
     }
 
     /**
-     * Also prints the report.
+     * Also prints the report, unless nothing has happened in a db that nobody has named.
      *
      * @return array<string, mixed>
      */
-    private function rebalance(bool $isDryRun, float $rate): array
+    private function rebalance(?int $db, bool $isDryRun): array
     {
         $exclude = $this->arguments->all('--exclude');
-        $rate = (int) ceil(min($rate, 1e9));
-        $report = $this->redis->rebalance($this->showProgress(...), $this->placedBy, $isDryRun, $exclude, $rate);
+        $rate = (int) ceil(min($this->arguments->number('--keys-per-second', 0), 1e9));
+        $redis = $this->client($db);
+        $this->shownStep = null;
+        $report = $redis->rebalance($this->showProgress(...), $this->placedBy, $isDryRun, $exclude, $rate);
+        if (array_filter($report) || $this->isFirstChoice($db)) {
+            fwrite(STDERR, "\n");
+            $prefix = $redis->getOption(RedisShard::OPT_PREFIX);
+            echo $db === null ? '' : "db $db" . ($prefix === null ? '' : ", the keys that start with $prefix") . ":\n";
+            self::show($report, $isDryRun);
+        }
+        return $report;
+    }
 
-        fwrite(STDERR, "\n");
+    /** @param array<string, mixed> $report */
+    private static function show(array $report, bool $isDryRun): void
+    {
         foreach ($report['routes'] as $route) {
             printf("%s -> %s: %d\n", $route['from'], $route['to'], $route['keys']);
         }
@@ -90,7 +149,6 @@ final class Rebalance extends Command
         foreach ($report['problems'] as $problem) {
             echo "Problem: $problem\n";
         }
-        return $report;
     }
 
     /** @param array{moved: int, scanned: int, total: int, pass: int} $progress */

@@ -4,9 +4,9 @@ declare(strict_types=1);
 
 namespace RedisShard\Cli;
 
-final class Recover extends Command
+final class Recover extends ClientCommand
 {
-    public const SYNOPSIS = '[--json] [--older-than=SECONDS] CONFIG.php';
+    public const SYNOPSIS = '[--json] [--older-than=SECONDS] TARGET';
     public const HELP = <<<'TEXT'
         Settles the renames and moves that dead clients left halfway.
 

@@ -11,15 +11,15 @@ use RedisShard\Node;
  * @phpstan-type Shard array{up: bool, latency: float|null, error: string|null, memory: int|null,
  *     max_memory: int|null, nearly_full: bool, keys: int|null, balance: float|null}
  */
-final class Status extends Command
+final class Status extends ClientCommand
 {
-    public const SYNOPSIS = '[--json] CONFIG.php';
+    public const SYNOPSIS = '[--json] TARGET';
     public const HELP = <<<'TEXT'
         Shows each shard's health, latency, memory, keys and balance.
         The balance is a shard's keys against the mean of those that answered.
 
         Exit status, as monitoring plugins have it: 0 when all is well, 1 when a shard that evicts nothing
-        has used 90% of its maxmemory, 2 when a shard is down, 3 when CONFIG.php fails.
+        has used 90% of its maxmemory, 2 when a shard is down, 3 when TARGET cannot be used.
 
         TEXT;
     public const OPTIONS = ['--json'];

@@ -1,0 +1,76 @@
+<?php
+
+declare(strict_types=1);
+
+namespace RedisShard\Cli;
+
+use RedisShard;
+
+/** The servers that a command works on: an alias of php.ini, or the client that a CONFIG.php returns. */
+final class Target
+{
+    public const OPTIONS = ['--db=', '--prefix='];
+
+    private function __construct(
+        public readonly ?string $file,
+        public readonly ?string $alias,
+        private readonly Arguments $arguments,
+    ) {
+    }
+
+    /** Takes the word that names the target out of the arguments. */
+    public static function of(Arguments $arguments): self
+    {
+        $word = $arguments->takeWord('/\.php$/') ?? throw new UsageError('The alias or CONFIG.php is missing');
+        $aliases = RedisShard::aliases();
+        if (!is_file($word) && in_array(strtolower($word), array_map(strtolower(...), $aliases), true)) {
+            return new self(null, $word, $arguments);
+        }
+        if (!is_file($word)) {
+            // An address in its place may hold a password.
+            $shown = preg_replace('/.*@/s', '***@', $word);
+            $known = $aliases ? 'the aliases ' . implode(', ', $aliases) : 'no alias';
+            throw new UsageError("No such file: $shown. The php.ini of this command has $known.");
+        }
+        if ($arguments->has('--db') || $arguments->has('--prefix')) {
+            throw new UsageError('--db and --prefix are for an alias: CONFIG.php sets both itself');
+        }
+        return new self(realpath($word), null, $arguments);
+    }
+
+    /** @return list<int> The dbs that `--db` names. */
+    public function chosenDbs(): array
+    {
+        $dbs = preg_split('/[\s,]+/', implode(',', $this->arguments->all('--db')), flags: PREG_SPLIT_NO_EMPTY);
+        if (preg_grep('/^\d+$/', $dbs, PREG_GREP_INVERT) || ($this->arguments->has('--db') && !$dbs)) {
+            throw new UsageError('--db takes numbers');
+        }
+        return array_values(array_unique(array_map(intval(...), $dbs)));
+    }
+
+    /** Opens the alias in `$db`, or with null in its own db. */
+    public function open(?int $db): RedisShard
+    {
+        return RedisShard::alias($this->alias, ['db' => $db, 'prefix' => $this->arguments->last('--prefix')]);
+    }
+
+    /** @return non-empty-list<int> The dbs that every shard of the alias has. */
+    public function existingDbs(): array
+    {
+        $dbs = [0];
+        // A shard that is down for a moment must not pass for the end of the list, so a refusal is tried twice.
+        while ($this->hasDb(count($dbs)) || ($this->open(null)->dbSize() !== false && $this->hasDb(count($dbs)))) {
+            $dbs[] = count($dbs);
+        }
+        return $dbs;
+    }
+
+    private function hasDb(int $db): bool
+    {
+        try {
+            return $this->open($db)->dbSize() !== false;
+        } catch (RedisShard\Exception) {
+            return false;
+        }
+    }
+}
