@@ -18,6 +18,11 @@ final class Output
         return addcslashes($text, "\0..\37\\\177..\377");
     }
 
+    public static function line(string $text): void
+    {
+        echo addcslashes($text, "\0..\37\177"), "\n";
+    }
+
     /** @param list<string> $items */
     public static function items(array $items): void
     {

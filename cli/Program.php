@@ -9,7 +9,7 @@ final class Program
 {
     private const WRONG_USAGE = 2;
     private const COMMANDS = [
-        'status' => Status::class, 'queue' => Queue::class, 'recover' => Recover::class,
+        'doctor' => Doctor::class, 'status' => Status::class, 'queue' => Queue::class, 'recover' => Recover::class,
         'rebalance' => Rebalance::class,
     ];
 
@@ -94,7 +94,7 @@ final class Program
         foreach (self::COMMANDS as $name => $command) {
             $lines .= sprintf("  %-10s %s\n", $name, strtok($command::HELP, "\n"));
         }
-        return "Usage: redis-shard COMMAND TARGET\n\n$lines\n"
+        return "Usage: redis-shard COMMAND [TARGET]\n\n$lines\n"
             . "TARGET is an alias of php.ini, or a CONFIG.php that returns the site's RedisShard.\n"
             . "With an alias, --db N and --prefix TEXT take the place of its own.\n"
             . "redis-shard COMMAND --help says more.\n";

@@ -19,15 +19,15 @@ $root = dirname(__DIR__, 2);
 
 scenarios([
     'configure' => function () use ($root) {
-        $steps = 'cd "$0" && cp -r config.m4 packaging bin cli "$1"'
+        $steps = 'cd "$0" && cp -r config.m4 packaging bin cli src "$1"'
             . ' && cd "$1" && phpize >/dev/null 2>&1 && ./configure';
         $output = (new Process(['sh', '-c', $steps, $root, Scratch::directory()]))->finish();
         same([], preg_grep('/error|warning/i', preg_grep('/^checking/', explode("\n", $output), PREG_GREP_INVERT)));
         contains('redis_shard.so', file_get_contents(Scratch::directory() . '/Makefile'));
     },
-    'make install' => function () {
+    'make install' => function () use ($root) {
         // A library that is there already is not built again.
-        $steps = 'cd "$0" && mkdir src && touch Cargo.toml build.rs && touch modules/redis_shard.so'
+        $steps = 'cd "$0" && touch Cargo.toml build.rs && touch modules/redis_shard.so'
             . ' && make -s install INSTALL_ROOT="$0/root"';
         (new Process(['sh', '-c', $steps, Scratch::directory()]))->finish();
         same(true, is_file(Scratch::directory() . '/root' . PHP_EXTENSION_DIR . '/redis_shard.so'));
@@ -35,6 +35,8 @@ scenarios([
             $command = Scratch::directory() . '/root' . PHP_PREFIX . "/bin/$name";
             contains('rebalance', (new Process([$command, '--help']))->finish());
         }
+        $doctor = [Scratch::directory() . '/root' . PHP_PREFIX . '/bin/redis-shard', 'doctor', "$root/examples"];
+        contains('Nothing differs', (new Process($doctor))->finish());
     },
     'a Rust that is too old, or does not run' => function () use ($root) {
         foreach (['echo cargo 1.65.0', 'exit 127'] as $body) {
