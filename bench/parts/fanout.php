@@ -4,7 +4,9 @@ declare(strict_types=1);
 
 use Bench\Floor;
 use Support\Cluster;
+use Support\Fpm;
 use Support\Proxy;
+use Support\StandIn;
 
 $keys = array_map(fn (int $number): string => "key$number", range(1, 100));
 $floor = static function (RedisShard $redis, callable $addressOf) use ($keys): Floor {
@@ -46,3 +48,25 @@ $ours = RedisShard::cluster($proxy->addresses);
 $plain = $floor($ours, fn (int $slot): string => $proxy->addresses[intdiv($slot, 5462)]);
 $calls = [fn (): array => $peer->mget($keys), fn (): array => $ours->mget($keys), $plain];
 race('`mget` of 100 keys on a Cluster, 1 ms added', 'RedisCluster', 0.1, wallClock(...), 3, $calls);
+
+// One process cannot have both classes named RedisCluster, so each has a php-fpm of its own.
+$reads = [
+    [new Fpm(), 'array_map($cluster->get(...), $keys)'],
+    [
+        new Fpm(environment: StandIn::environment()),
+        'array_reduce($keys, fn ($pipe, $key) => $pipe->get($key), $cluster->pipeline())->exec()',
+    ],
+];
+$measurements = [];
+foreach ($reads as [$fpm, $read]) {
+    $code = '
+        $cluster = new RedisCluster(null, $seeds, 0, 0, true);
+        $start = hrtime(true);
+        if (count(array_filter(' . $read . ')) !== 100) {
+            exit("a key is missing");
+        }
+        echo (hrtime(true) - $start) / 1e9;
+    ';
+    $measurements[] = reportedBy($fpm, $fpm->page($code, ['seeds' => $proxy->addresses, 'keys' => $keys]), 3);
+}
+compare('A pipeline of 100 GETs on `RedisCluster`, 1 ms added', 'RedisCluster, one by one', 0.05, $measurements);
