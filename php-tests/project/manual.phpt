@@ -3,6 +3,7 @@ The manual's examples run and print what they promise, and its links lead somewh
 --FILE--
 <?php
 
+use Support\Aliases;
 use Support\Certificates;
 use Support\Cluster;
 use Support\Manual;
@@ -68,7 +69,10 @@ scenarios([
         foreach (preg_grep('/^\[/', $all, PREG_GREP_INVERT) as $block) {
             file_put_contents($file = tempnam(Scratch::directory(), 'ini'), $block);
             $expected = parse_ini_string($block);
-            $code = 'echo json_encode(array_map("ini_get", array_slice($argv, 1)));';
+            // PHP does not register an alias's settings, but a bad one is logged.
+            $code = '$valueOf = fn ($name) => str_contains($name, ".alias.") ? get_cfg_var($name) : ini_get($name);
+                array_map(RedisShard::alias(...), RedisShard::aliases());
+                echo json_encode(array_map($valueOf, array_slice($argv, 1)));';
             $php = new Process([PHP_BINARY, '-c', $file, '-r', $code, ...array_keys($expected)]);
             same(json_encode(array_values($expected)), $php->finish());
         }
@@ -76,11 +80,14 @@ scenarios([
     'the redis-shard command' => function () use ($blocks, $root) {
         $file = Scratch::directory() . '/redis.php';
         file_put_contents($file, '<?php ' . $blocks('docs/resharding.md', 'php')[0] . 'return $redis;');
+        $withAlias = Aliases::environment($blocks('docs/aliases.md', 'ini')[1]);
         $all = array_merge(...array_map(fn ($page) => $blocks($page, 'sh'), Manual::pages()));
         foreach (preg_grep('/^redis-shard /', $all) as $line) {
-            $words = str_replace(["'", 'redis.php'], ['', $file], array_slice(explode(' ', trim($line)), 1));
-            ($command = new Process([PHP_BINARY, "$root/bin/redis-shard.php", ...$words]))->write("yes\n");
-            same(1, preg_match('/^(SHARD|Moved) /m', $command->finish()));
+            $line = strtr(trim($line), ["'" => '', 'redis.php' => $file, '/var/www/site' => "$root/examples"]);
+            $words = array_slice(explode(' ', $line), 1);
+            $command = new Process([PHP_BINARY, "$root/bin/redis-shard.php", ...$words], $withAlias);
+            $command->write("yes\n");
+            same(1, preg_match('/^(SHARD|Moved|Files read:) /m', $command->finish()));
         }
     },
     'links' => function () use ($root) {
