@@ -58,7 +58,8 @@ final class CallReader
         }
         // In a pipeline or a transaction each call gives the client itself.
         $receiver = preg_replace('/->(multi|pipeline)\(\).*/i', '', $this->expressionBefore($index - 1));
-        return new Call($source, $index, $source->text($index), $receiver, $this->classes[$receiver] ?? null, $this->function);
+        $classes = $this->classes[$receiver] ?? null;
+        return new Call($source, $index, $source->text($index), $receiver, $classes, $this->function);
     }
 
     /** Gives the chain of variables, properties and calls that ends before `$index`, without the calls' arguments. */
@@ -97,7 +98,8 @@ final class CallReader
         $classes = [];
         $start = $index - 1;
         for (; $source->is($start, '|', '?', ...Source::NAMES); $start--) {
-            if ($source->is($start, ...Source::NAMES) && !preg_match('/^(null|mixed|object)$/i', $source->text($start))) {
+            $namesNoClass = preg_match('/^(null|mixed|object)$/i', $source->text($start));
+            if ($source->is($start, ...Source::NAMES) && !$namesNoClass) {
                 $classes[] = $source->classAt($start);
             }
         }

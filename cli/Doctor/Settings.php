@@ -81,7 +81,7 @@ final class Settings
         return array_merge(...array_map(fn (string $pattern): array => glob("$path/$pattern"), $patterns));
     }
 
-    /** Parses each line by itself, since PHP's parser gives no line numbers and php-fpm's files are not all php.ini's. */
+    /** Parses each line by itself, since PHP's parser gives no line numbers and refuses some of php-fpm's lines. */
     private function read(string $file): void
     {
         $pool = '';

@@ -45,7 +45,9 @@ $laravel = function (): Application {
     $app = new Application();
     $connection = ['host' => 'redis', 'port' => '6379', 'password' => null, 'database' => '1', 'name' => 'shop'];
     $app->instance('config', new Illuminate\Config\Repository([
-        'database' => ['redis' => ['client' => 'phpredis', 'options' => ['prefix' => 'shop_'], 'default' => $connection]],
+        'database' => [
+            'redis' => ['client' => 'phpredis', 'options' => ['prefix' => 'shop_'], 'default' => $connection],
+        ],
         'cache' => ['default' => 'redis', 'prefix' => 'cache', 'stores' => ['redis' => ['driver' => 'redis']]],
         'queue' => ['default' => 'redis', 'connections' => ['redis' => ['driver' => 'redis', 'queue' => 'default']]],
     ]));
@@ -63,7 +65,8 @@ scenarios([
         same([$values, 3], [array_map('intval', $cache->many($names)), $usedCount($shards, 1)]);
         foreach ($names as $name) {
             $cache->tags(['news', $name])->put($name, [$name], 100);
-            same([false, true, 2], [$cache->add($name, 0, 9), $cache->add("$name:n", 1, 9), $cache->increment("$name:n")]);
+            same([false, true], [$cache->add($name, 0, 9), $cache->add("$name:n", 1, 9)]);
+            same(2, $cache->increment("$name:n"));
             $lock = $cache->lock($name . ':lock', 10);
             same([true, false, true], [$lock->get(), $cache->lock($name . ':lock', 10)->get(), $lock->release()]);
         }

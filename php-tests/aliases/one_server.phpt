@@ -139,7 +139,7 @@ scenarios([
         $redis = $filled('cache');
         $hash = $redis->script('load', 'local found = redis.call("keys", ARGV[1])
             if #found > 0 then return redis.call("del", unpack(found)) end');
-        same([1, 59, false], [$redis->evalSha($hash, ['key7']), $redis->evalSha($hash, ['*']), $redis->evalSha($hash, ['*'])]);
+        same([1, 59, false], array_map(fn ($pattern) => $redis->evalSha($hash, [$pattern]), ['key7', '*', '*']));
     },
     'what cannot be as on one server throws, and changes nothing' => function () use ($filled, $keys) {
         foreach (['cache', 'big'] as $alias) {
@@ -168,7 +168,8 @@ scenarios([
         $before = $transactions();
         same([$keys, 60, true], $redis->multi()->mget($keys)->del($keys)->set('a', 1)->exec());
         same($before, $transactions());
-        $redis->pipeline()->incr('a')->multi()->incr('{t}1')->incr('{t}2')->exec()->multi()->incr('b')->incr('c')->exec();
+        $redis->pipeline()->incr('a')->multi()->incr('{t}1')->incr('{t}2')->exec();
+        $redis->multi()->incr('b')->incr('c')->exec();
         same([2, [1, 1], [1, 1], '2'], $redis->get('a')->exec());
         holds($transactions() > $before, 'keys of one tag are still a transaction');
         $redis->watch('a');

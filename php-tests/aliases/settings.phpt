@@ -59,9 +59,11 @@ scenarios([
         $code = '$redis = RedisShard::alias("cache");
             Aliases::connect("cache")->set("k", [new stdClass(), new Exception()]);
             echo json_encode([
-                array_map($redis->shardOf(...), ' . var_export($keys, true) . '), array_map("get_class", $redis->get("k")),
+                array_map($redis->shardOf(...), ' . var_export($keys, true) . '),
+                array_map("get_class", $redis->get("k")),
                 $redis->getOption(RedisShard::OPT_READ_TIMEOUT), $redis->getOption(RedisShard::OPT_CACHE)["prefixes"],
-                $redis->nodes()[0]->client("getname"), RedisShard::alias("cache", ["prefix" => "x", "db" => 0])->_prefix(""),
+                $redis->nodes()[0]->client("getname"),
+                RedisShard::alias("cache", ["prefix" => "x", "db" => 0])->_prefix(""),
             ]);';
         $placed = array_map((new RedisShard($shards, $options))->shardOf(...), $keys);
         $expected = [$placed, ['stdClass', '__PHP_Incomplete_Class'], 0.75, ['config:', 'page:'], 'shop', 'x'];
@@ -73,7 +75,8 @@ scenarios([
             redis_shard.read_timeout = 0.1\nredis_shard.circuit_breaker = off\nredis_shard.session.locking = off";
         $code = 'foreach ([0, 0.4] as $own) {
                 $redis = Aliases::connect("cache", 6379, 0, null, 0, $own);
-                takes($own ?: 0.2, $own ?: 0.2, fn () => throws(RedisException::class, "read error", fn () => $redis->get("k")));
+                $fails = fn () => throws(RedisException::class, "read error", fn () => $redis->get("k"));
+                takes($own ?: 0.2, $own ?: 0.2, $fails);
                 foreach (["redis", "redis_shard"] as $handler) {
                     useSessions("tcp://cache?read_timeout=$own", [], $handler);
                     contains("read_timeout " . ($own ?: 0.2), warningsOf(fn () => visit("visitor")));
@@ -144,7 +147,8 @@ scenarios([
         $port = $servers[0]->port;
         $code = "\$messages = [
                 throws(RedisException::class, '', fn () => Aliases::connect('localhost', $port))->getMessage(),
-                throws(RedisException::class, '', fn () => new Redis(['host' => 'localhost', 'port' => $port]))->getMessage(),
+                throws(RedisException::class, '', fn () => new Redis(['host' => 'localhost', 'port' => $port]))
+                    ->getMessage(),
                 throws(ValueError::class, '', fn () => RedisShard::alias('localhost'))->getMessage(),
             ];
             useSessions('tcp://localhost:$port');
@@ -159,8 +163,10 @@ scenarios([
                 same(false, str_contains($text, 'ter2'));
             }
         }
-        $code = 'throws(RedisException::class, "an option of the alias redis", fn () => Aliases::connect("redis.shop"));';
-        contains('unknown option "shop"', $run("redis_shard.alias.redis = $one\nredis_shard.alias.redis.shop = $one", $code));
+        $code = 'throws(RedisException::class, "an option of the alias redis",
+            fn () => Aliases::connect("redis.shop"));';
+        $lines = "redis_shard.alias.redis = $one\nredis_shard.alias.redis.shop = $one";
+        contains('unknown option "shop"', $run($lines, $code));
         throws(ValueError::class, 'php.ini has no alias "cash"', fn () => RedisShard::alias('cash'));
     },
 ]);

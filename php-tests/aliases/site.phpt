@@ -45,20 +45,23 @@ scenarios([
         same('{"newer":300}{"old":300}', $run($onThree, $page('posts', 'newer') . $page('terms', 'newer')));
         same(['1', [0, 0, 0, 0]], [$run($onThree, 'echo (new ObjectCache())->redis->flushDB();'), $sizes()]);
     },
-    'a fourth shard is added under load' => function () use ($empty, $run, $start, $command, $onThree, $onBoth, $onFour) {
+    'a shard is added under load' => function () use ($empty, $run, $start, $command, $onThree, $onBoth, $onFour) {
         $empty();
         // Each visitor edits keys of its own, and then must see the edit in a new request.
         $visitor = fn (int $db, string $group) => "stream_set_blocking(STDIN, false);
             for (\$edit = 1; !fgets(STDIN); \$edit++) {
                 \$cache = new ObjectCache($db);
-                \$edit % 2 ? \$cache->flushGroup('$group') : \$cache->redis->del(preg_replace('/^/', 'wp:$group:', range(1, 40)));
+                \$edit % 2 ? \$cache->flushGroup('$group')
+                    : \$cache->redis->del(preg_replace('/^/', 'wp:$group:', range(1, 40)));
                 \$cache->remember('$group', range(1, 40), fn () => \"edit \$edit\");
-                same(array_fill(1, 40, \"edit \$edit\"), (new ObjectCache($db))->remember('$group', range(1, 40), fn () => ''));
+                \$seen = (new ObjectCache($db))->remember('$group', range(1, 40), fn () => '');
+                same(array_fill(1, 40, \"edit \$edit\"), \$seen);
                 echo \$edit === 1 ? 'started' : '';
             }";
         $sessions = sessionCode('tcp://cache:6379?database=1');
         $fill = fn (string $value) => "foreach ([0, 2] as \$db) {
-            echo count(array_keys((new ObjectCache(\$db))->remember('kept', range(1, 1500), fn () => '$value'), 'kept'));
+            \$values = (new ObjectCache(\$db))->remember('kept', range(1, 1500), fn () => '$value');
+            echo count(array_keys(\$values, 'kept'));
         }";
         $run($onThree, $fill('kept'));
         $load = [
@@ -83,7 +86,7 @@ scenarios([
         same('20', $run($onFour, $sessions . $count));
         contains($GLOBALS['list'][3], $command($onFour, 'status', 'cache', '--db', '2')->finish());
     },
-    'a flush also reaches a key that is on its way' => function () use ($empty, $run, $start, $growing, $servers, $list) {
+    'a flush reaches a key that is on its way' => function () use ($empty, $run, $start, $growing, $servers, $list) {
         $proxy = new Proxy($servers[3]);
         $environment = Aliases::environment($growing([...array_slice($list, 0, 3), $proxy->addresses[0]]));
         $isLeaving = fn (Server $server) => $server->call('KEYS', '_rs:leaving:*');
@@ -124,7 +127,8 @@ scenarios([
             $cache = new Support\ObjectCache(2, 0.3 * slowdown());
             $values = $cache->remember("posts", range(1, 60), fn () => "loaded");
             echo count(array_keys($values, "loaded")) === 60 ? "cold" : count($values);
-            echo $cache->redis->mset(array_fill_keys(preg_replace("/^/", "wp:posts:", range(1, 60)), "kept")) ? "" : " no";';
+            echo $cache->redis->mset(array_fill_keys(preg_replace("/^/", "wp:posts:", range(1, 60)), "kept"))
+                ? "" : " no";';
         $lines = $alias(array_slice($list, 0, 3)) . 'redis_shard.alias.cache.on_failure = ignore';
         foreach ([$servers[0], $servers[2]] as $frozen) {
             $empty();
@@ -157,7 +161,8 @@ scenarios([
             $lines = $alias(['127.0.0.1:1', $list[0]]) . "redis_shard.alias.cache.on_failure = $mode";
             same($results, $run(Aliases::environment($lines), $code), "$mode:");
         }
-        $connect = 'try { Support\Aliases::connect("cache"); } catch (RedisException $error) { echo $error->getMessage(); }';
+        $connect = 'try { Support\Aliases::connect("cache"); }
+            catch (RedisException $error) { echo $error->getMessage(); }';
         contains('Connection refused', $run(Aliases::environment($alias(['127.0.0.1:1', '127.0.0.1:2'])), $connect));
     },
 ]);

@@ -17,7 +17,8 @@ $keys = ['a', 'b', 'c'];
 scenarios([
     'the results are those of the direct calls, in their order' => function () use ($redis, $keys) {
         $calls = [
-            ['del', [...$keys, 'x', 'y', 'h']], ['mset', ['a' => 1, 'b' => 2, 'c' => 3]], ['incr', 'a'], ['get', 'none'],
+            ['del', [...$keys, 'x', 'y', 'h']], ['mset', ['a' => 1, 'b' => 2, 'c' => 3]],
+            ['incr', 'a'], ['get', 'none'],
             ['mget', [...$keys, 'none']], ['msetnx', ['x' => 1, 'a' => 1, 'y' => 1]], ['hSet', 'h', 'f', 'v'],
             ['lPush', 'a', 'wrong type'], ['hGetAll', 'h'], ['keys', 'h*'], ['ping', 'b'], ['exists', 'x'],
             ['rawCommand', 'c', 'GET', 'c'], ['config', 'a', 'GET', 'maxmemory'], ['eval', 'return KEYS[1]', ['c'], 1],

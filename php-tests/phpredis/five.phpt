@@ -70,7 +70,8 @@ StandIn::compare($startServers, [
     'arguments that 6 refuses' => function ($see, $ports) use ($seeded) {
         $redis = $seeded($ports[0]);
         // Only the real one says that these two are deprecated.
-        $counts = [@$redis->zInter('both', ['zset', 'zset2'], [2, 1], 'MAX'), @$redis->zUnion('any', ['zset', 'zset2'])];
+        $sets = ['zset', 'zset2'];
+        $counts = [@$redis->zInter('both', $sets, [2, 1], 'MAX'), @$redis->zUnion('any', $sets)];
         $see(fn () => [$counts, $redis->zRange('both', 0, -1, true), $redis->zRange('any', 0, -1, true)]);
         foreach (['geoAdd', 'geoHash', 'geoPos', 'hDel', 'lPush', 'rPush', 'sAdd', 'sRem', 'zAdd', 'zRem'] as $name) {
             $see(fn () => $redis->$name('key', ...[]), $name);

@@ -99,7 +99,9 @@ scenarios(($server->isAtLeast('8.0') ? $onRedis8 : []) + [
         $code = '$counts = array_map(fn ($class) => count(get_class_methods($class)), ["Redis", "RedisCluster"]);
             $returns = method_exists("Redis", "vadd") ? (new ReflectionMethod("Redis::vadd"))->getReturnType() : "";
             echo json_encode([phpversion("redis"), $counts, "$returns", method_exists(new Redis(), "vadd")]);';
-        $with = fn (string $setting) => json_decode(Process::php($code, [], ['redis_shard.phpredis' => $setting])->finish());
+        $with = fn (string $setting) => json_decode(
+            Process::php($code, [], ['redis_shard.phpredis' => $setting])->finish()
+        );
         [$version, $counts, $returns, $isCallable] = $with('on');
         same(['6.2.0', '', true], [$version, $returns, $isCallable]);
         same(['6.3.0', [$counts[0] + 27, $counts[1] + 27], 'Redis|int|false', true], $with('6.3'));

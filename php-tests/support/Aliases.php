@@ -10,8 +10,8 @@ final class Aliases
     private const SERVERS = 16;
 
     /**
-     * Starts this test again with our classes in phpredis's place, and with these lines in its php.ini and in that of its
-     * children. `%1` stands for the address of the first server that the test will start, and so on.
+     * Starts this test again with our classes in phpredis's place, and with these lines in its php.ini and in that of
+     * its children. `%1` stands for the address of the first server that the test will start, and so on.
      */
     public static function enter(string $lines): void
     {
@@ -26,7 +26,8 @@ final class Aliases
             pcntl_exec(PHP_BINARY, array_slice(explode("\0", file_get_contents('/proc/self/cmdline')), 1, -1));
         }
         Scratch::resume(...unserialize($earlier));
-        putenv('PHP_INI_SCAN_DIR=' . StandIn::environment()['PHP_INI_SCAN_DIR'] . ':' . Scratch::directory() . '/earlier');
+        $aliasFolder = Scratch::directory() . '/earlier';
+        putenv('PHP_INI_SCAN_DIR=' . StandIn::environment()['PHP_INI_SCAN_DIR'] . ":$aliasFolder");
     }
 
     /** The environment of a child that has our classes, and these lines in its php.ini. */

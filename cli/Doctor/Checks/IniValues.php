@@ -27,7 +27,8 @@ final class IniValues
             try {
                 \RedisShard::alias($alias);
             } catch (\ValueError | \RedisShard\Exception $error) {
-                yield $settings->findingAt("redis_shard.alias.$alias", $error->getMessage(), 'Correct it, or its use throws.');
+                $remedy = 'Correct it, or its use throws.';
+                yield $settings->findingAt("redis_shard.alias.$alias", $error->getMessage(), $remedy);
             }
         }
     }

@@ -32,6 +32,7 @@ final class OtherVersions implements CodeCheck
     {
         $first = $call->arguments()[0] ?? '';
         $isFlush = $class === 'Redis' && in_array($call->method, ['flushdb', 'flushall'], true);
+        $isPipeline = $call->method === 'multi' && str_ends_with($first, 'PIPELINE');
         $isVersion5 = str_starts_with((string) phpversion('redis'), '5.');
         return match (true) {
             // A subclass may have a method of its own with such a name.
@@ -43,7 +44,7 @@ final class OtherVersions implements CodeCheck
                 "$call->method(true) will flush synchronously, as in phpredis 6. In 5 it means ASYNC.",
                 "Write rawCommand('" . strtoupper($call->method) . "', 'ASYNC')."
             ),
-            $class === 'RedisCluster' && $call->method === 'multi' && str_ends_with($first, 'PIPELINE') => $call->finding(
+            $class === 'RedisCluster' && $isPipeline => $call->finding(
                 'This will be a real pipeline. phpredis warns, and runs a transaction on each node.',
                 'Write multi() if it must be a transaction.'
             ),

@@ -42,8 +42,9 @@ final class RefusedCommands implements CodeCheck
     {
         // The first argument of these methods of RedisCluster names a node.
         $first = $call->phpredisClass() === 'RedisCluster' ? 1 : 0;
+        $isRaw = $call->method === 'rawcommand' && !$call->isOnOtherClass();
         return match (true) {
-            $call->method === 'rawcommand' && !$call->isOnOtherClass() => [$call->word($first), $call->word($first + 1)],
+            $isRaw => [$call->word($first), $call->word($first + 1)],
             $call->method === 'client' && $call->isLikelyOnPhpredis() => ['CLIENT', $call->word($first)],
             default => null,
         };

@@ -32,7 +32,8 @@ final class Subclasses implements CodeCheck
             }
             $misfits = $this->misfits($source, $extends, $parent);
             if ($misfits) {
-                $more = count($misfits) > self::MOST_NAMED ? ' and ' . count($misfits) - self::MOST_NAMED . ' more' : '';
+                $unnamed = count($misfits) - self::MOST_NAMED;
+                $more = $unnamed > 0 ? " and $unnamed more" : '';
                 yield $source->findingAt(
                     array_key_first($misfits),
                     "This class will not load: $parent has another signature for "
