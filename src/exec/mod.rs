@@ -64,6 +64,8 @@ use crate::system::Instant;
 pub struct KeyGroup {
     pub first: PrefixedKey,
     pub others: Vec<Vec<u8>>,
+    /// The names must stay out of logs and reports, as a session's must.
+    pub is_secret: bool,
 }
 
 impl KeyGroup {

@@ -193,7 +193,7 @@ fn is_one_command_for_all(batch: &Batch) -> bool {
 /// whose first argument may be a value.
 fn reported_key<'a>(batch: &'a Batch, options: &'a CallOptions<'a>) -> Option<&'a [u8]> {
     if let Some(group) = options.group {
-        return Some(&group.first.full);
+        return (!group.is_secret).then_some(&group.first.full);
     }
     let [only] = &batch.requests[..] else { return None };
     if !only.spec.is_listed || only.routing.chosen_place().is_some() || !batch.transactions.is_empty() {

@@ -127,7 +127,7 @@ fn keys_of(executor: &Executor, name: &[u8]) -> KeyGroup {
     let place = executor.topology.place(ready.key());
     let companions =
         COMPANION_NAMES.map(|kind| executor.topology.internal_key(place, &[COMPANION_PREFIX, kind, b":", &ready.full]));
-    KeyGroup { first: ready, others: companions.into() }
+    KeyGroup { first: ready, others: companions.into(), is_secret: false }
 }
 
 /// Returns a pattern that matches the companion keys of every queue, outside a Cluster.

@@ -72,7 +72,10 @@ impl Hosts {
             Some(with_login) if host.requires_login(&key.full) => with_login,
             _ => &host.executor,
         };
-        Ok(Location { executor, keys: KeyGroup { others: vec![host.lock_key(&key.full)], first: key } })
+        Ok(Location {
+            executor,
+            keys: KeyGroup { others: vec![host.lock_key(&key.full)], first: key, is_secret: true },
+        })
     }
 }
 
