@@ -58,7 +58,11 @@ pub fn provide(version: PhpredisVersion) -> Result<()> {
         );
         return Ok(());
     }
-    engine::start_module("redis", version.number(), start, info)?;
+    // Failing here would unload the library while its settings and classes are registered.
+    if let Err(error) = engine::start_module("redis", version.number(), start, info) {
+        engine::log_error(&format!("PHP Warning:  redis_shard: there is no stand-in for phpredis: {error}"));
+        return Ok(());
+    }
     // The holders of the undeclared methods belong to our own module, so that `redis` lists only phpredis's classes.
     engine::register_undeclared(&versions::UNDECLARED);
     engine::register_save_handler::<session::PhpredisHandler>("redis")?;
