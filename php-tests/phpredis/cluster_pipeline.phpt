@@ -50,7 +50,15 @@ scenarios([
         between(1, 2, $cluster->primaries[2]->commandCounts()['multi'], 'with the check of a new socket:');
         $overTwoSlots = fn () => $redis->pipeline()->multi()->incr('a')->incr('b')->exec()->exec();
         throws(RedisClusterException::class, 'do not share a shard', $overTwoSlots);
+        $forOtherNode = fn () => $redis->pipeline()->multi()->get('a')->flushdb('b')->exec()->exec();
+        throws(RedisClusterException::class, 'a command for one node', $forOtherNode);
         same('2', $redis->get('a'));
+    },
+    'multi(PIPELINE) after watch() is a transaction' => function () use ($redis, $cluster) {
+        $redis->watch('a');
+        $cluster->primaries[2]->call('SET', 'a', 'theirs');
+        $redis->multi(Redis::PIPELINE)->set('a', 'mine')->exec();
+        same('theirs', $redis->get('a'));
     },
     'discard() sends nothing, and a watch outlasts a pipeline' => function () use ($redis, $cluster) {
         $redis->set('a', 1);

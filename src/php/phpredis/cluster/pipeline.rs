@@ -2,6 +2,7 @@
 
 use super::transaction::{items, join_split_calls};
 use crate::client::{Client, Mode};
+use crate::command::Batch;
 use crate::php::classes::commands::begin;
 use crate::php::classes::prelude::*;
 use crate::php::classes::results::Results;
@@ -32,6 +33,7 @@ pub fn exec(call: &Call<'_>, object: &ClientObject) -> Result<Zval> {
             connection_info.split_calls.replace(split_calls);
             return Ok(call.this());
         }
+        check_node_commands(batch)?;
         let response = client.execute(batch)?;
         let results = Results::new(client, batch, &response).of_exec(Mode::Pipeline)?;
         if split_calls.is_empty() {
@@ -42,4 +44,16 @@ pub fn exec(call: &Call<'_>, object: &ClientObject) -> Result<Zval> {
         }
         join_split_calls(&items(&results), &split_calls)
     })
+}
+
+/// Refuses a transaction in which a command for one node could run on another.
+fn check_node_commands(batch: &Batch) -> Result<()> {
+    for range in &batch.transactions {
+        let mut places = batch.requests[range.clone()].iter().map(|request| request.routing.chosen_place());
+        let first = places.next();
+        if places.any(|place| Some(place) != first) {
+            return Err(Error::refused("a transaction in a pipeline cannot mix a command for one node with others"));
+        }
+    }
+    Ok(())
 }

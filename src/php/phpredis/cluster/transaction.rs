@@ -150,7 +150,8 @@ fn multi(call: &Call<'_>) -> Result<Zval> {
     }
     match client.mode() {
         Mode::Multi => false_with_warning("RedisCluster is already in MULTI mode, ignoring"),
-        _ if mode == Mode::Pipeline as i64 => begin(call, Mode::Pipeline),
+        // phpredis runs a transaction here. A pipeline would not heed the watch.
+        _ if mode == Mode::Pipeline as i64 && client.watched().is_empty() => begin(call, Mode::Pipeline),
         Mode::Pipeline => pipeline::begin_transaction(call, client),
         Mode::Atomic => begin(call, Mode::Multi),
     }
