@@ -137,6 +137,7 @@ scenarios([
             '.on_failure = miss' => 'it has no addresses',
             " = \"$one?wieght=2\"" => 'the parameter "wieght"',
             " = \"$one?auth=hun&ter2\"" => 'a parameter is unknown',
+            " = \"$one?auth=hun,ter2\"" => 'an entry after a password',
             " = \"redis://:hun,ter2@$one\"" => 'shard 0',
             " = \"seed[]=$one, $one\"" => 'a Cluster must be the only entry',
             " = \"seed[]=$one\"\n@.previous = $one" => 'do not apply to Redis Cluster',

@@ -40,11 +40,17 @@ impl AddressList {
         let is_separator = |letter: char| letter == ',' || letter.is_whitespace();
         let mut shards = Vec::new();
         let mut seeds = Vec::new();
+        let mut follows_password = false;
         for entry in text.split(is_separator).filter(|entry| !entry.is_empty()) {
             let (location, query) =
                 if is_only_parameters(entry) { ("", entry) } else { entry.split_once('?').unwrap_or((entry, "")) };
             let parameters = parse_query(query);
             let has_password = may_hold_password(&text);
+            if follows_password && !is_clearly_an_address(location) {
+                let problem = "an entry after a password needs a port or a scheme";
+                return Err(Error::value(format!("{problem}; {ENCODING_HINT}")));
+            }
+            follows_password |= query.contains("auth");
             match parameters.get("seed") {
                 Some(_) if !location.is_empty() => return Err(Error::value("write a Cluster as seed[]=host:port&…")),
                 Some(hosts) => seeds.extend(seeds_of(hosts, &parameters, has_password)?),
@@ -60,6 +66,12 @@ impl AddressList {
             (true, false) => Ok(Self { entries: Value::list(seeds), is_cluster: true }),
         }
     }
+}
+
+/// Returns false for a text that may be the rest of a password with a comma or a space in it.
+fn is_clearly_an_address(location: &str) -> bool {
+    let has_port = location.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    location.is_empty() || location.contains("://") || location.starts_with('/') || has_port
 }
 
 /// Returns an address for each of `hosts`, with the entry's other parameters.
