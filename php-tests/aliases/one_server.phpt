@@ -135,6 +135,22 @@ scenarios([
             $redis->evalSha(sha1('no')), $redis->getLastError(), $redis->rawCommand('EVAL', SWEEP, 0), $redis->dbSize(),
         ];
     }),
+    'a script that deletes keys which only some shards have' => $asOnOneServer(fn (Redis $redis) => [
+        $redis->eval('return redis.call("del", unpack(redis.call("keys", ARGV[1])))', ['key7']),
+        $redis->eval('return redis.call("del", unpack(redis.call("keys", ARGV[1])))', ['key7']), $redis->dbSize(),
+    ]),
+    'a script that takes its pattern as a key' => function () use ($filled) {
+        $script = 'local found = redis.call("keys", KEYS[1]) return #found';
+        same(60, $filled('cache')->eval($script, ['key*'], 1));
+        throws(RedisException::class, 'pattern in ARGV', fn () => $filled('big')->eval($script, ['key*'], 1));
+        same(0, $filled('big')->eval($script, ['{tag}*'], 1));
+    },
+    'the state of saves is that of the last shard' => function () use ($shards) {
+        $redis = Aliases::connect('cache');
+        $before = $redis->lastSave();
+        until('a shard has a later save', fn () => $shards[0]->call('SAVE') && $shards[0]->call('LASTSAVE') > $before);
+        same([$before, $before], [$redis->lastSave(), $redis->info()['rdb_last_save_time']]);
+    },
     'a loaded script deletes on every shard' => function () use ($filled) {
         $redis = $filled('cache');
         $hash = $redis->script('load', 'local found = redis.call("keys", ARGV[1])
@@ -147,6 +163,8 @@ scenarios([
                 'do not share a shard' => fn (Redis $redis) => $redis->multi()->del($keys)->exec(),
                 'SUNIONSTORE: the keys' => fn (Redis $redis) => $redis->sUnionStore(...$keys),
                 'FLUSHDB has no key' => fn (Redis $redis) => $redis->multi()->flushDB()->exec(),
+                'EVAL has no key' => fn (Redis $redis) => $redis->multi()->eval(SWEEP)->exec(),
+                'MSET: the keys' => fn (Redis $redis) => $redis->rawCommand('MSET', ...array_slice($keys, 1)),
                 'if it calls SET' => fn (Redis $redis) => $redis->eval('redis.call("set", ARGV[1], 1)', ['key1']),
                 'not plain in its source' => fn (Redis $redis) => $redis->eval('redis.call(ARGV[1])', ['flushdb']),
                 "a function's source" => fn (Redis $redis) => $redis->fcall('anything'),

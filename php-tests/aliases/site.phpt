@@ -161,6 +161,8 @@ scenarios([
             $lines = $alias(['127.0.0.1:1', $list[0]]) . "redis_shard.alias.cache.on_failure = $mode";
             same($results, $run(Aliases::environment($lines), $code), "$mode:");
         }
+        $anyShard = '$redis = Support\Aliases::connect("cache"); echo count($redis->time()), $redis->eval("return 1");';
+        same('21', $run(Aliases::environment($alias(['127.0.0.1:1', $list[0]])), $anyShard));
         $connect = 'try { Support\Aliases::connect("cache"); }
             catch (RedisException $error) { echo $error->getMessage(); }';
         contains('Connection refused', $run(Aliases::environment($alias(['127.0.0.1:1', '127.0.0.1:2'])), $connect));

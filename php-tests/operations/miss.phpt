@@ -108,7 +108,7 @@ scenarios([
         throws(ConnectionException::class, 'refused', fn () => $redis->set($lost, 1));
     },
     'the option is checked' => function () use ($list, $lost) {
-        throws(ValueError::class, 'miss', fn () => new RedisShard($list, ['on_failure' => 'ignore']));
+        throws(ValueError::class, 'miss', fn () => new RedisShard($list, ['on_failure' => 'skip']));
         same(false, (new RedisShard($list, ['on_failure' => ' MISS ']))->get($lost));
     },
 ]);

@@ -9,7 +9,6 @@ needs('redis');
 --FILE--
 <?php
 
-use Support\Manual;
 use Support\StandIn;
 
 require __DIR__ . '/../support/bootstrap.php';
@@ -125,9 +124,9 @@ StandIn::compare($startServers, [
             same([1, false], [$new->del("gone$number"), $new->get("gone$number")]);
         }
     },
-    'the manual\'s way from one server to several' => function ($hosts) use ($keys) {
+    '_rehash() takes one server to several' => function ($hosts) use ($keys) {
         (new RedisShard([$hosts[0]]))->mset(array_combine($keys, $keys));
-        eval(Manual::blocks('docs/migrating.md', 'php', $hosts)[0]);
+        (new RedisArray($hosts, ['consistent' => true, 'previous' => [$hosts[0]]]))->_rehash();
         same($keys, (new RedisArray($hosts, ['consistent' => true]))->mget($keys));
         array_map(fn (array $own) => between(1, count($keys) - 2, count($own)), contents($hosts));
     },

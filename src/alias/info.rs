@@ -1,6 +1,7 @@
 //! Merges the shards' replies to INFO into the text that one server would give.
 //!
-//! Counts and sizes are added up. Every other field, such as the version, is that of the first shard.
+//! Counts and sizes are added up. The state of saves is that of the shard that lags most. Every other field, such as the
+//! version, is that of the first shard.
 
 const ADDED_UP: [&str; 19] = [
     "blocked_clients",
@@ -72,6 +73,11 @@ fn add_value(name: &str, total: &mut String, value: &str) {
         *total = "0".to_owned();
     } else if ADDED_UP.contains(&name) {
         *total = sum(total, value);
+    } else if name.ends_with("_in_progress") || name == "loading" {
+        *total = value.max(total).to_owned();
+    } else if name == "rdb_last_save_time" || name.ends_with("_status") {
+        // The oldest save counts, and `err` sorts before `ok`.
+        *total = value.min(total).to_owned();
     } else if has_counts {
         *total = total.split(',').zip(value.split(',')).map(add_count).collect::<Vec<_>>().join(",");
     }

@@ -6,8 +6,11 @@
 //! - If none of them reads data, one shard runs the script.
 //! - If they only list, count, expire or delete keys, every shard runs it on its own keys.
 //! - Any other script is refused, and so is one whose commands are not plain in its source.
+//!
+//! The same holds for a script that has keys and also lists keys, as one does that takes its pattern in `KEYS[1]`.
 
 use crate::command::Merge;
+use crate::command::lua::{self, words};
 use crate::error::{Error, ErrorKind, Result};
 use crate::resp::ErrorLine;
 use crate::system::BoundedCache;
@@ -18,12 +21,19 @@ const LIST_KEYS: [&str; 3] = ["SCAN", "KEYS", "DBSIZE"];
 const REMOVE_KEYS: [&str; 6] = ["DEL", "UNLINK", "EXPIRE", "PEXPIRE", "EXPIREAT", "PEXPIREAT"];
 /// A shard that lacks the key would give a wrong answer to these, so the script must also list its keys.
 const INSPECT_KEYS: [&str; 3] = ["TYPE", "TTL", "PTTL"];
-/// The functions of the table `redis` that send no command.
-const HELPERS: [&str; 7] =
-    ["replicate_commands", "set_repl", "setresp", "log", "sha1hex", "error_reply", "status_reply"];
+/// These see or change only their own shard's share of the keys.
+const COVER_ALL_KEYS: [&str; 6] = ["SCAN", "KEYS", "DBSIZE", "RANDOMKEY", "FLUSHDB", "FLUSHALL"];
 
-/// What this process has found in the scripts that it has loaded or run, by their SHA-1. The error is for a refusal.
-static KNOWN_SCRIPTS: BoundedCache<Vec<u8>, std::result::Result<Reach, String>> = BoundedCache::empty();
+/// What this process has found in the scripts that it has loaded or run, by their SHA-1.
+static KNOWN_SCRIPTS: BoundedCache<Vec<u8>, Analysis> = BoundedCache::empty();
+
+#[derive(Clone)]
+struct Analysis {
+    /// Where the script runs if its keys do not decide. The error is the reason for a refusal.
+    reach: std::result::Result<Reach, String>,
+    /// Whether the script calls one of `COVER_ALL_KEYS`.
+    covers_all_keys: bool,
+}
 
 /// Where a script runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,30 +44,47 @@ pub enum Reach {
 
 /// Notes a script's source, for a later EVALSHA.
 pub fn remember(source: &[u8]) {
-    let source = String::from_utf8_lossy(source);
-    KNOWN_SCRIPTS.set(redis::Script::new(&source).get_hash().into(), analyze(&source));
+    analysis_of(b"EVAL", source);
+}
+
+/// Returns `None` for a function, and for a hash whose source this process has not seen.
+fn analysis_of(name: &[u8], script: &[u8]) -> Option<Analysis> {
+    if !matches!(name, b"EVAL" | b"EVAL_RO") {
+        return KNOWN_SCRIPTS.get(&script.to_ascii_lowercase());
+    }
+    let source = String::from_utf8_lossy(script);
+    Some(KNOWN_SCRIPTS.get_or_build(redis::Script::new(&source).get_hash().into(), |_| Analysis {
+        reach: analyze(&source),
+        covers_all_keys: lua::calls(&source).flatten().any(|call| COVER_ALL_KEYS.contains(&call.command.as_str())),
+    }))
+}
+
+/// Returns whether the script is known to list or flush keys, so that the keys that it names do not tell where it works.
+pub fn covers_all_keys(name: &[u8], script: &[u8]) -> bool {
+    analysis_of(name, script).is_some_and(|analysis| analysis.covers_all_keys)
 }
 
 /// Returns where the command `name` runs, whose first argument is a script's source, its hash or a function's name.
 pub fn reach_of(name: &[u8], script: &[u8]) -> Result<Reach> {
     let reach = if name.starts_with(b"FCALL") {
         Err("a function's source cannot be seen".to_owned())
-    } else if name.starts_with(b"EVALSHA") {
+    } else {
         // Clients answer this reply with EVAL or SCRIPT LOAD, which show the source.
         let unknown = || Error::from_reply(String::new(), ErrorLine(b"NOSCRIPT No matching script. Please use EVAL."));
-        KNOWN_SCRIPTS.get(&script.to_ascii_lowercase()).ok_or_else(unknown)?
-    } else {
-        remember(script);
-        analyze(&String::from_utf8_lossy(script))
+        analysis_of(name, script).ok_or_else(unknown)?.reach
     };
     reach.map_err(|why| {
-        let problem = "a script with no keys cannot run on an alias with several shards";
-        Error::new(ErrorKind::CrossShard, format!("{problem} if {why}; nothing was sent: pass its keys as KEYS"))
+        let problem = "a script that has no keys, or lists keys, cannot run on an alias with several shards";
+        Error::new(
+            ErrorKind::CrossShard,
+            format!("{problem} if {why}; nothing was sent: give its keys a common {{tag}}"),
+        )
     })
 }
 
 pub(super) fn analyze(source: &str) -> std::result::Result<Reach, String> {
-    let commands = commands_of(source).ok_or("the commands that it calls are not plain in its source")?;
+    let commands = lua::calls(source).map(|call| Some(call?.command)).collect::<Option<Vec<_>>>();
+    let commands = commands.ok_or("the commands that it calls are not plain in its source")?;
     let calls_any = |list: &[&str]| commands.iter().any(|command| list.contains(&command.as_str()));
     let lists_keys = calls_any(&["SCAN", "KEYS"]);
     let is_allowed = |command: &str| {
@@ -74,70 +101,12 @@ pub(super) fn analyze(source: &str) -> std::result::Result<Reach, String> {
     if !writes && !calls_any(&LIST_KEYS) {
         return Ok(Reach::AnyShard);
     }
-    let returns_constants = words(source).filter(|(word, _)| *word == "return").all(|(_, rest)| is_constant(rest));
-    Ok(Reach::EveryShard { merge: if returns_constants { Merge::Identical } else { Merge::Total }, writes })
-}
-
-/// Returns the commands that a script calls, in upper case. Returns `None` if a command's name is computed, or the
-/// table `redis` is used in another way, which could hide a call.
-fn commands_of(source: &str) -> Option<Vec<String>> {
-    let mut commands = Vec::new();
-    for (_, rest) in words(source).filter(|(word, _)| ["redis", "server", "_G"].contains(word)) {
-        let (function, rest) = words(rest.trim_start().strip_prefix('.')?).next()?;
-        if HELPERS.contains(&function) || function.starts_with(char::is_uppercase) {
-            continue;
-        }
-        let arguments = rest.trim_start().strip_prefix('(')?.trim_start();
-        let (command, rest) = arguments.strip_prefix(['"', '\''])?.split_once(['"', '\''])?;
-        let is_whole_argument = rest.trim_start().starts_with([',', ')']);
-        if !is_whole_argument || !command.bytes().all(|byte| byte.is_ascii_alphabetic() || b"._".contains(&byte)) {
-            return None;
-        }
-        commands.push(command.to_ascii_uppercase());
+    if writes && commands.iter().filter(|command| LIST_KEYS.contains(&command.as_str())).count() > 1 {
+        return Err("it lists keys twice, so that one list may decide about the other".to_owned());
     }
-    Some(commands)
-}
-
-/// Returns each name, keyword or number outside strings and comments, with the source that follows it.
-fn words(source: &str) -> impl Iterator<Item = (&str, &str)> {
-    let is_in_word = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
-    let mut rest = source;
-    std::iter::from_fn(move || {
-        while !rest.starts_with(is_in_word) {
-            rest = after_token(rest)?;
-        }
-        let (word, after) = rest.split_at(rest.find(|letter| !is_in_word(letter)).unwrap_or(rest.len()));
-        rest = after;
-        Some((word, after))
-    })
-}
-
-/// Skips one comment, one string or one other character. Returns `None` at the end of the source.
-fn after_token(source: &str) -> Option<&str> {
-    if let Some(comment) = source.strip_prefix("--") {
-        return after_long_bracket(comment).or_else(|| comment.split_once('\n').map(|(_, rest)| rest));
-    }
-    if let Some(rest) = after_long_bracket(source) {
-        return Some(rest);
-    }
-    let mut letters = source.chars();
-    let first = letters.next()?;
-    if first == '"' || first == '\'' {
-        while let Some(letter) = letters.next().filter(|&letter| letter != first) {
-            if letter == '\\' {
-                letters.next();
-            }
-        }
-    }
-    Some(letters.as_str())
-}
-
-/// Skips a text in Lua's long brackets, such as `[==[ … ]==]`. Returns `None` if `source` does not start with one.
-fn after_long_bracket(source: &str) -> Option<&str> {
-    let rest = source.strip_prefix('[')?;
-    let level = rest.bytes().take_while(|&byte| byte == b'=').count();
-    let text = rest[level..].strip_prefix('[')?;
-    Some(text.split_once(&format!("]{}]", "=".repeat(level))).map_or("", |(_, rest)| rest))
+    let returned = || words(source).filter(|(word, _)| *word == "return").map(|(_, rest)| rest);
+    let adds_up = returned().all(is_count_or_list) && !returned().all(is_constant);
+    Ok(Reach::EveryShard { merge: if adds_up { Merge::Total } else { Merge::Identical }, writes })
 }
 
 /// Returns whether the source after a `return` is a number, a string, a boolean or nothing.
@@ -150,4 +119,32 @@ fn is_constant(returned: &str) -> bool {
         }
         _ => returned.is_empty() || returned.starts_with(['"', '\'', ';']),
     }
+}
+
+/// Returns whether the source after a `return` is a variable, its length or one call of a command. The shards' values of
+/// any other expression, such as a comparison, do not add up.
+fn is_count_or_list(returned: &str) -> bool {
+    let returned = returned.trim_start().trim_start_matches('#');
+    let Some((word, mut rest)) = words(returned).next().filter(|(word, _)| returned.starts_with(word)) else {
+        return false;
+    };
+    if word == "redis" || word == "server" {
+        rest = after_arguments(rest);
+    }
+    let rest = rest.trim_start();
+    let is_next = |keyword: &str| rest.starts_with(keyword);
+    let is_last = rest.is_empty() || ["end", "else", ";", "--"].into_iter().any(is_next);
+    is_last && (word == "0" || !word.starts_with(|letter: char| letter.is_ascii_digit())) && word != "true"
+}
+
+/// Skips past the bracket that closes the first one.
+fn after_arguments(source: &str) -> &str {
+    let mut depth = 0;
+    for (position, letter) in source.char_indices() {
+        depth += i32::from(letter == '(') - i32::from(letter == ')');
+        if letter == ')' && depth == 0 {
+            return &source[position + 1..];
+        }
+    }
+    source
 }

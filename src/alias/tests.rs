@@ -16,7 +16,13 @@ fn a_script_runs_where_its_commands_allow() {
         ("return server.call('unlink', unpack(ARGV))", on_every_shard(Merge::Total, true)),
         ("redis.call('del', ARGV[1]) return 1", on_every_shard(Merge::Identical, true)),
         ("if redis.call('del', ARGV[1]) == 0 then return end return 'gone'", on_every_shard(Merge::Identical, true)),
-        ("return 0 + redis.call('del', ARGV[1])", on_every_shard(Merge::Total, true)),
+        (
+            "local all = redis.call('keys', '*') if #all == 0 then return 0 end return #all",
+            on_every_shard(Merge::Total, false),
+        ),
+        ("return #redis.call('keys', '*') == 0", on_every_shard(Merge::Identical, false)),
+        ("local n = redis.call('dbsize') return n > 0 and 1 or 0", on_every_shard(Merge::Identical, false)),
+        ("return {redis.call('dbsize'), 'ok'}", on_every_shard(Merge::Identical, false)),
         ("while true do redis.call('scan', 0) redis.call('ttl', 'k') end", on_every_shard(Merge::Identical, false)),
     ];
     for (source, reach) in cases {
@@ -31,6 +37,7 @@ fn a_script_that_could_do_part_of_its_job_is_refused() {
         ("return redis.call('ttl', ARGV[1])", "it calls TTL"),
         ("return redis.call('flushdb')", "it calls FLUSHDB"),
         ("return redis.call('scan', ARGV[1])", "the cursor"),
+        ("if #redis.call('keys', 'a') == 0 then redis.call('del', redis.call('keys', 'b')[1]) end", "lists keys twice"),
         ("local call = redis.call return call('get', 'k')", "not plain"),
         ("return redis['call']('get', 'k')", "not plain"),
         ("return _G['redis'].call('get', 'k')", "not plain"),

@@ -15,27 +15,31 @@ const MOST_TIMEOUTS: u32 = 2;
 
 /// Returns the first answer, or the last failure if no shard answers.
 pub fn verify_any_shard(executor: &Executor, level: VerifyLevel) -> Result<()> {
+    first_to_answer(executor, level).1
+}
+
+/// Returns a place whose server answers, or any place if none does.
+pub fn responsive_place(executor: &Executor) -> Place {
+    first_to_answer(executor, VerifyLevel::Server).0
+}
+
+fn first_to_answer(executor: &Executor, level: VerifyLevel) -> (Place, Result<()>) {
     let timeout = executor.options().connect_timeout.max(executor.options().read_timeout);
     let gives_up_at = Instant::now() + timeout.saturating_mul(MOST_TIMEOUTS);
     let mut tried = Vec::new();
-    let mut place = responsive_place(executor);
+    let mut place = places_by_health(executor).first().copied().unwrap_or(0);
     loop {
         let result = verify_shards(executor, &[place], level);
         if !result.as_ref().is_err_and(|error| error.is_outage()) || Instant::now() >= gives_up_at {
-            return result;
+            return (place, result);
         }
         tried.push(place);
         // The list is read again, since the first try may have fetched a Cluster's nodes.
         match places_by_health(executor).into_iter().find(|place| !tried.contains(place)) {
             Some(next) => place = next,
-            None => return result,
+            None => return (place, result),
         }
     }
-}
-
-/// Returns the first place whose server is not known to be down.
-pub fn responsive_place(executor: &Executor) -> Place {
-    places_by_health(executor).first().copied().unwrap_or(0)
 }
 
 /// Returns a place for each server, with those whose circuit breaker has tripped last.

@@ -13,6 +13,7 @@
 //! - `missing.rs`: the reply of each read when its keys do not exist.
 //! - `key.rs`: a key, and the place where it is stored.
 //! - `script.rs`: the extension's own Lua scripts.
+//! - `lua.rs`: finds the commands that a user's script calls.
 //!
 //! PHP methods:
 //! - `table/`: the method table.
@@ -29,6 +30,7 @@
 mod batch;
 mod encoder;
 mod key;
+pub mod lua;
 mod method;
 mod missing;
 mod options;

@@ -22,6 +22,8 @@ pub enum Merge {
     /// One list, with an element for each key in the order of the call, as for MGET.
     InKeyOrder,
     Sum,
+    /// The smallest integer, as for LASTSAVE.
+    Least,
     /// The first reply. Each shard does its share of the work, and all give the same reply.
     First,
     /// Like `First`, but the command does no work, so asking a single shard would also do.

@@ -46,6 +46,9 @@ impl Execution<'_> {
             HandlingKind::Merge(how @ (Merge::SignOfLife | Merge::Info), keys) => {
                 merge_shards(self.response, *how, requests[0].access, &self.without_outages(outcomes), keys, &name)
             }
+            HandlingKind::Merge(how @ (Merge::Total | Merge::Identical), keys) => {
+                merge_shards(self.response, *how, requests[0].access, &without_empty_deletes(outcomes), keys, &name)
+            }
             HandlingKind::Merge(how, keys) => {
                 merge_shards(self.response, *how, requests[0].access, outcomes, keys, &name)
             }
@@ -75,6 +78,15 @@ impl Execution<'_> {
         let up: Vec<Outcome> = outcomes.iter().filter(is_up).cloned().collect();
         if up.is_empty() || self.executor.options().on_failure == OnFailure::Throw { outcomes.to_vec() } else { up }
     }
+}
+
+/// Leaves out the shards on which a script has called DEL with an empty list of matches, unless all shards have.
+fn without_empty_deletes(outcomes: &[Outcome]) -> Vec<Outcome> {
+    let is_empty_delete =
+        |outcome: &Outcome| outcome.error().and_then(Error::reply).is_some_and(ErrorLine::lacks_arguments_in_script);
+    let others: Vec<Outcome> = outcomes.iter().filter(|outcome| !is_empty_delete(outcome)).cloned().collect();
+    let have_succeeded = !others.is_empty() && others.iter().all(|outcome| outcome.error().is_none());
+    if have_succeeded { others } else { outcomes.to_vec() }
 }
 
 /// Returns the outcome of a request that was given an empty list, and so was not sent.
@@ -198,6 +210,7 @@ fn merge_replies(
         Merge::Sum => {
             Outcome::Int(spans.iter().filter_map(|&span| response.at(span).int()).fold(0, i64::saturating_add))
         }
+        Merge::Least => Outcome::Reply(spans.into_iter().min_by_key(|&span| response.at(span).int()).unwrap_or(first)),
         Merge::Concat => Outcome::List(spans.iter().flat_map(|&span| response.elements(span)).collect()),
         Merge::ByShard => Outcome::ByShard((0..).map(name).zip(spans).collect()),
         Merge::InKeyOrder => {

@@ -344,7 +344,8 @@ impl Planner<'_> {
 
     /// Refuses a request with no key, unless there is only one server that the transaction can go to.
     fn check_for_transaction(&self, request: &Request) -> Result<()> {
-        let is_about_servers = request.spec.keys == Keys::None || request.routing == Routing::OneServer;
+        let is_about_servers =
+            request.spec.keys == Keys::None || matches!(request.routing, Routing::OneServer | Routing::EveryShard(_));
         let is_placed = self.options.binding.is_some()
             || self.executor.topology.has_one_database()
             || request.routing.chosen_place().is_some();

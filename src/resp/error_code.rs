@@ -85,6 +85,11 @@ impl ErrorLine<'_> {
         self.contains("user_script") || self.contains("user_function")
     }
 
+    /// Whether a script has called a command with a wrong number of arguments.
+    pub fn lacks_arguments_in_script(self) -> bool {
+        self.contains("Wrong number of args calling")
+    }
+
     /// Whether the server itself refused to start the command. False for a script's error that only resembles a
     /// refusal.
     pub fn proves_nothing_ran(self) -> bool {
