@@ -25,6 +25,7 @@ require __DIR__ . '/../support/bootstrap.php';
 
 const HEARTBEAT = 0.2;
 const KEYS = ['c:0', 'c:1', 'c:2', 'c:3', 'c:4', 'c:5'];
+const NAMED_SET = 'redis.call("SET", KEYS[1], ARGV[1])';
 
 // It has no shared memory, so the readers learn of its writes from the servers alone.
 const OUTSIDER = '
@@ -57,6 +58,7 @@ function work(History $history, RedisShard $redis): void
         outcomeOf(fn () => match (true) {
             $dice < 4 => $history->write([$own], 0, null, fn ($now) => $redis->set($own, $now)),
             $dice < 5 => $history->write([$own], 0, null, $script),
+            $dice < 6 => $history->write([$own], 0, null, fn ($now) => $redis->eval(NAMED_SET, [$own, $now], 1)),
             $dice < 20 => $history->read(KEYS, fn () => $redis->mget(KEYS)),
             $dice < 30 => $history->read([$key, $own], fn () => $redis->pipeline()->get($key)->get($own)->exec()),
             default => $history->read([$key], fn () => [$redis->get($key)]),

@@ -28,6 +28,14 @@ function neverCached(callable $read): mixed
     return $result;
 }
 
+/** Gives the number of misses that some work causes. */
+function missesOf(callable $work): int
+{
+    $before = cacheCount('misses');
+    $work();
+    return cacheCount('misses') - $before;
+}
+
 /** A client that caches the keys which start with "c:". Outside valgrind it has the default heartbeat. */
 function caching(array $addresses, array $options = [], bool $isCluster = false): RedisShard
 {

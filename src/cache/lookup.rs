@@ -125,7 +125,7 @@ impl<'a> BatchLookup<'a> {
             }
             None if request.access == Access::Write => {
                 self.written_keys.get_or_insert_default().extend(batch.keys(request).map(|key| key.full));
-                self.may_have_written_any_key |= writes::may_write_other_keys(request);
+                self.may_have_written_any_key |= writes::may_write_other_keys(batch, request);
             }
             None => {}
         }

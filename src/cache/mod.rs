@@ -30,14 +30,18 @@
 //! | `fill.rs` | Asks for a key's TTL, and stores the reply of a miss |
 //! | `field_lifetime.lua` | Finds the shortest TTL of a hash's fields |
 //! | `writes.rs` | Invalidates the keys that this process writes |
+//! | `barrier.rs` | Stops a server's hits after a write that does not name its keys |
+//! | `scripts.rs` | Recognizes the scripts that do name all the keys that they write |
 //! | `memory/` | The shared memory: entries, versions, and the state of each tracking connection |
 //! | `tracking/` | The tracking connection and its listener thread |
 
+mod barrier;
 mod fill;
 mod logins;
 mod lookup;
 mod memory;
 mod reader;
+mod scripts;
 mod tracking;
 mod writes;
 
@@ -48,6 +52,7 @@ use lookup::BatchLookup;
 pub use memory::{LARGEST, SMALLEST, is_on, size, start, stop, totals};
 pub use reader::CacheReader;
 use reader::{CacheMode, freshness_limits, place_of_read};
+pub use writes::invalidate_around;
 
 use crate::command::{Batch, Place, Request};
 use crate::error::Result;
@@ -122,10 +127,15 @@ fn read_and_invalidate(
     next: NextStage<'_>,
 ) -> Result<Response> {
     let send = |batch: &mut Batch, options: &CallOptions<'_>| {
-        writes::invalidate_before(batch);
-        let response = next(batch, options)?;
-        writes::invalidate_after(batch);
-        Ok(response)
+        // The steps of `invalidate_around`, which cannot lend the batch to a stage.
+        writes::invalidate_written_keys(batch);
+        let response = if barrier::is_needed_for(batch) {
+            barrier::send_and_raise(executor, batch, options, next)
+        } else {
+            next(batch, options)
+        };
+        writes::invalidate_written_keys(batch);
+        response
     };
     let may_read = batch.transactions.is_empty() && !batch.blocks;
     if may_read
@@ -168,14 +178,6 @@ fn serve_hits_and_send_misses(
     to_send.clear();
     SPARE_BATCH.set(to_send);
     Some(response?.map(|response| lookup.finish(response)))
-}
-
-/// Invalidates the keys that a batch writes, for a caller that sends the batch without the client's chain.
-pub fn invalidate_around(batch: &Batch, send: impl FnOnce() -> Response) -> Response {
-    writes::invalidate_before(batch);
-    let response = send();
-    writes::invalidate_after(batch);
-    response
 }
 
 /// Subtracts the size of the reply as a PHP value from `available`. Returns false if the reply does not fit.

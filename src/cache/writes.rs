@@ -3,32 +3,28 @@
 //!
 //! Every write does this, even through a client that caches nothing itself.
 
-use super::memory;
-use crate::command::{Access, Batch, Request};
-use crate::system::Instant;
+use super::{memory, scripts};
+use crate::command::{Access, Batch, Request, Routing, Words};
 
 /// Returns whether the request may change keys that it does not name, as a script or FLUSHDB may.
-pub fn may_write_other_keys(request: &Request) -> bool {
-    request.may_write_any_key || request.is_keyless_write()
+pub fn may_write_other_keys(batch: &Batch, request: &Request) -> bool {
+    let is_plain_script =
+        || batch.name(request) == b"EVAL" && scripts::writes_only_named_keys(batch.arguments(request).at(0));
+    request.is_keyless_write() || (request.may_write_any_key && !is_plain_script())
 }
 
-/// Invalidates the batch's keys before the batch is sent, in case this worker dies before `invalidate_after`.
-pub fn invalidate_before(batch: &Batch) {
+/// Calls `send`, and invalidates the keys that the batch names before and afterwards.
+///
+/// The first time is in case this worker dies before the second. The second time is because another worker may have
+/// cached an old value while the batch was under way.
+pub fn invalidate_around<T>(batch: &Batch, send: impl FnOnce() -> T) -> T {
     invalidate_written_keys(batch);
-}
-
-/// Invalidates the batch's keys again, because another worker may have cached an old value while the batch was under
-/// way. A script may have written any key, so hits also pause: see `Cache::note_script`.
-pub fn invalidate_after(batch: &Batch) {
+    let result = send();
     invalidate_written_keys(batch);
-    if batch.requests.iter().any(|request| request.may_write_any_key)
-        && let Some(cache) = memory::get()
-    {
-        cache.note_script(Instant::now());
-    }
+    result
 }
 
-fn invalidate_written_keys(batch: &Batch) {
+pub fn invalidate_written_keys(batch: &Batch) {
     let mut writes = batch.requests.iter().filter(|request| request.access == Access::Write).peekable();
     if writes.peek().is_none() || !memory::is_on() {
         return;
@@ -38,8 +34,8 @@ fn invalidate_written_keys(batch: &Batch) {
         for key in batch.keys(request) {
             cache.invalidate(key.full);
         }
-        // The server sends no invalidation for SWAPDB, and the one for a flush would come too late.
-        if request.is_keyless_write() {
+        // The server sends no invalidation for SWAPDB. It does for a flush, so a barrier is enough for that.
+        if request.is_keyless_write() && request.spec.routing == Routing::OneServer {
             cache.invalidate_all();
         }
     }

@@ -4,7 +4,7 @@
 const HELPERS: [&str; 7] =
     ["replicate_commands", "set_repl", "setresp", "log", "sha1hex", "error_reply", "status_reply"];
 /// The names through which a script can reach `redis.call`.
-const WAYS_TO_CALL: [&str; 6] = ["redis", "server", "_G", "getfenv", "load", "loadstring"];
+const WAYS_TO_CALL: [&str; 7] = ["redis", "server", "_G", "getfenv", "setfenv", "load", "loadstring"];
 
 /// A `redis.call` or `redis.pcall` whose command is a plain string.
 pub struct LuaCall<'a> {

@@ -6,7 +6,7 @@
 //! | --- | --- |
 //! | The key's counter | A worker writes the key, or a server sends an invalidation for it |
 //! | The tracker's epoch | A tracking connection opens, or its server reports a flush |
-//! | The global epoch | A worker sends FLUSHDB, FLUSHALL or SWAPDB |
+//! | The global epoch | A worker sends SWAPDB |
 //!
 //! A reader takes the version before it sends its read, and stores the version with the reply. The entry is served only
 //! while the version is the same. All three counters only rise, so the sum is the same only if each of them is.
@@ -34,8 +34,8 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use atomic::AtomicWord;
 use bytemuck::Zeroable;
@@ -73,10 +73,9 @@ pub type Totals = [(&'static str, bool, &'static str, u64); 6];
 struct Header {
     /// The global epoch, which is a part of every key's version.
     epoch: AtomicWord,
-    /// When a command that may have written any key last ended. See `Cache::note_script`.
-    last_script_at: AtomicWord,
-    /// Keeps the cursor, which every new entry moves, off the CPU cache line that every read needs.
-    _padding: [AtomicWord; 8],
+    /// A bit for each tracker that has been assigned. It also keeps the cursor, which every new entry moves, off the
+    /// CPU cache line that every read needs.
+    assigned_trackers: [AtomicU64; MAX_TRACKERS / 64],
     /// The store's write position.
     cursor: AtomicWord,
 }
@@ -129,9 +128,9 @@ pub fn size() -> usize {
 pub fn totals() -> Totals {
     let cache = get();
     let user = current_user();
-    let all_trackers = cache.as_ref().map_or(&[][..], |cache| cache.trackers.all());
     let sum = |count: fn(&TrackerState) -> u64| -> u64 {
-        all_trackers.iter().filter(|tracker| tracker.belongs_to(user)).map(count).sum()
+        let trackers = cache.iter().flat_map(|cache| cache.assigned_trackers());
+        trackers.filter(|tracker| tracker.belongs_to(user)).map(count).sum()
     };
     let bytes = cache.as_ref().map_or(0, |cache| cache.store.used_bytes());
     let hits = sum(|tracker| tracker.counters.hits.load(Relaxed));
@@ -195,6 +194,11 @@ impl Cache {
         for step in 0..trackers.len() {
             let index = (first + step) % trackers.len();
             if trackers[index].try_assign(id, user) {
+                let bits = &self.header().assigned_trackers[index / 64];
+                let bit = 1 << (index % 64);
+                if bits.load(SeqCst) & bit == 0 {
+                    bits.fetch_or(bit, SeqCst);
+                }
                 return Some(Tracker::new(Arc::clone(self), index));
             }
         }
@@ -209,13 +213,29 @@ impl Cache {
         self.header().epoch.increment();
     }
 
-    /// Suspends hits until each server has replied to a heartbeat that was sent after `now`. By then, the invalidations
-    /// for all of that server's earlier writes have arrived.
+    /// Stops the hits of the redis-server with `run_id`, or with `None` those of all servers, until a heartbeat that is
+    /// sent after `now` has its reply.
     ///
-    /// This is for a script, whose written keys only the server knows. It applies to all servers, because one
-    /// server can be known by several names.
-    pub fn note_script(&self, now: Instant) {
-        self.header().last_script_at.raise_to(now.to_bits());
+    /// A tracker that changes to that server meanwhile needs no barrier, since it then raises its epoch.
+    pub fn raise_barrier(&self, run_id: Option<u64>, now: Instant) {
+        for tracker in self.assigned_trackers() {
+            if run_id.is_none_or(|run_id| tracker.may_lead_to(run_id)) {
+                tracker.raise_barrier(now);
+            }
+        }
+    }
+
+    pub fn has_any_listener(&self) -> bool {
+        self.assigned_trackers().any(TrackerState::has_listener)
+    }
+
+    fn assigned_trackers(&self) -> impl Iterator<Item = &'static TrackerState> {
+        let groups = self.trackers.all().chunks(64).zip(&self.header().assigned_trackers);
+        groups.flat_map(|(trackers, bits)| {
+            let without_lowest = |bits: &u64| Some(bits & bits.wrapping_sub(1));
+            let remaining = std::iter::successors(Some(bits.load(SeqCst)), without_lowest);
+            remaining.map_while(|bits| trackers.get(bits.trailing_zeros() as usize))
+        })
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use crate::config::Host;
 use crate::system::robust_futex::RobustFutexGuard;
 
 const HEARTBEAT: Duration = Duration::from_nanos(50);
+const RUN_ID: u64 = 7;
 const FOR_EVER: Duration = Duration::from_secs(1000);
 
 /// A cache with a listener, and a fake server that has one key.
@@ -163,6 +164,7 @@ fn in_every_order_a_new_listener_does_not_revive_entries_whose_invalidation_was_
 #[test]
 fn in_every_order_a_script_is_seen_once_it_has_returned() {
     let world = World::with_ring_of(64);
+    world.tracker.begin_epoch(RUN_ID, Features::default(), world.now());
     world.fill();
     let listen = || {
         world.clock.increment();
@@ -173,8 +175,10 @@ fn in_every_order_a_script_is_seen_once_it_has_returned() {
         world.tracker.confirm_heartbeat(sent_at);
         true
     };
-    assert!(world.is_fresh_beside(&[&listen, &|| world.write(|| (), || world.cache.note_script(world.now()))]));
-    assert!(!world.is_fresh_beside(&[&listen, &|| world.write(|| (), || ())]));
+    let script_on = |run_id| world.write(|| (), || world.cache.raise_barrier(run_id, world.now()));
+    assert!(world.is_fresh_beside(&[&listen, &|| script_on(Some(RUN_ID))]));
+    assert!(world.is_fresh_beside(&[&listen, &|| script_on(None)]));
+    assert!(!world.is_fresh_beside(&[&listen, &|| script_on(Some(RUN_ID + 1))]));
 }
 
 #[test]

@@ -19,6 +19,7 @@ use super::Cache;
 use super::atomic::AtomicWord;
 use super::store::{EntryKey, Validity};
 use crate::buffer::Buffer;
+use crate::net::connection::identifies_server;
 use crate::system::robust_futex::RobustFutex;
 use crate::system::sha256::Digest;
 use crate::system::{Instant, Throttle};
@@ -38,7 +39,9 @@ pub(super) struct TrackerState {
     epoch: AtomicWord,
     /// When the last heartbeat that got its reply was sent. The invalidations for all earlier writes have arrived.
     last_heartbeat: AtomicWord,
-    /// Readers have asked for a heartbeat that is sent after this time, because a script ended then.
+    /// No entry is served until a heartbeat that was sent after this time has got its reply.
+    barrier: AtomicWord,
+    /// The last `barrier` that a reader has met. The listener sends a heartbeat for it.
     heartbeat_needed_after: AtomicWord,
     /// When the listener closes the connection, unless a miss extends this time.
     needed_until: AtomicWord,
@@ -139,6 +142,16 @@ impl TrackerState {
     pub fn has_listener(&self) -> bool {
         self.listener.is_alive()
     }
+
+    /// Returns false if the tracking connection is known to lead to another redis-server.
+    pub fn may_lead_to(&self, run_id: u64) -> bool {
+        let own = self.run_id.load();
+        own == run_id || !identifies_server(own)
+    }
+
+    pub fn raise_barrier(&self, now: Instant) {
+        self.barrier.raise_to(now.to_bits());
+    }
 }
 
 /// Serving entries.
@@ -153,9 +166,9 @@ impl Tracker {
         // The heartbeat is read before the version. Otherwise a new listener's heartbeat could be paired with a version
         // from before that listener raised the epoch.
         let last_heartbeat = self.recent_heartbeat(limits)?;
-        let last_script_at = self.cache.header().last_script_at.load();
-        if last_heartbeat <= last_script_at {
-            self.request_heartbeat_after(last_script_at);
+        let barrier = self.state.barrier.load();
+        if last_heartbeat <= barrier {
+            self.request_heartbeat_after(barrier);
             return None;
         }
         let entry_key = EntryKey { tracker: self.index, db, command };
@@ -184,10 +197,10 @@ impl Tracker {
         is_recent.then_some(sent_at.to_bits())
     }
 
-    /// Asks the listener for a heartbeat ahead of its schedule, so that hits soon resume after a script.
+    /// Asks the listener for a heartbeat ahead of its schedule, so that hits soon resume after a barrier.
     #[cold]
-    fn request_heartbeat_after(&self, last_script_at: u64) {
-        if self.state.heartbeat_needed_after.raise_to(last_script_at) {
+    fn request_heartbeat_after(&self, barrier: u64) {
+        if self.state.heartbeat_needed_after.raise_to(barrier) {
             self.wake_listener();
         }
     }

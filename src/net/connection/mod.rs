@@ -31,6 +31,7 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 pub use login::LastLogin;
 use rustix::net::SocketAddrAny;
+pub use setup::identifies_server;
 use setup::{RunId, UNKNOWN_RUN_ID};
 use smallvec::SmallVec;
 

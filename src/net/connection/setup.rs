@@ -43,6 +43,8 @@ pub enum Setup {
 pub type RunId = u64;
 
 pub const UNKNOWN_RUN_ID: RunId = 0;
+/// The server has been asked, and has not told.
+const NO_RUN_ID: RunId = 1;
 
 impl Connection {
     /// Queues the setup commands that every new connection to `server` needs.
@@ -121,7 +123,12 @@ pub fn run_id_in(info: Reply<'_>) -> RunId {
         return UNKNOWN_RUN_ID;
     }
     let mut lines = info.bytes().unwrap_or_default().split(|&byte| byte == b'\n');
-    xxh3_64(lines.find(|line| line.starts_with(b"run_id:")).unwrap_or_default())
+    lines.find(|line| line.starts_with(b"run_id:")).map_or(NO_RUN_ID, xxh3_64)
+}
+
+/// Returns whether `run_id` tells its server from all others.
+pub fn identifies_server(run_id: RunId) -> bool {
+    run_id != UNKNOWN_RUN_ID && run_id != NO_RUN_ID
 }
 
 /// Checks that the reply to ROLE, HELLO or INFO replication shows the role that `server` should have.
