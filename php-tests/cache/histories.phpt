@@ -46,10 +46,15 @@ const OUTSIDER = '
     }
 ';
 
-function work(History $history, RedisShard $redis): void
+/** Works until it is killed, or is asked to end as a worker does at pm.max_requests. */
+function work(History $history, RedisShard $redis, array $addresses): void
 {
     mt_srand(getmypid());
-    while (true) {
+    while (($signal = pcntl_sigtimedwait([SIGUSR1, SIGUSR2], $info, 0, 1)) !== SIGUSR1) {
+        if ($signal === SIGUSR2) {
+            $tenant = caching($addresses, ['prefix' => 'tenant' . mt_rand() . ':', 'heartbeat' => HEARTBEAT]);
+            outcomeOf(fn () => $tenant->mget(KEYS));
+        }
         // The outsider alone writes the first two keys, so that nothing hides a lost invalidation.
         $key = KEYS[mt_rand(0, 5)];
         $own = KEYS[mt_rand(2, 5)];
@@ -67,7 +72,7 @@ function work(History $history, RedisShard $redis): void
     }
 }
 
-/** Four workers read and write while `$trouble` runs again and again. It may kill or suspend one of them. */
+/** Four workers read and write while `$trouble` runs again and again. It may kill, suspend or end one of them. */
 function survives(array $addresses, array $direct, bool $isCluster, callable $trouble): void
 {
     $path = tempnam(Scratch::directory(), 'history');
@@ -75,7 +80,9 @@ function survives(array $addresses, array $direct, bool $isCluster, callable $tr
     $variables = ['addresses' => $direct, 'keys' => KEYS, 'lag' => HEARTBEAT] + compact('path', 'isCluster');
     $outsider = Process::php(OUTSIDER, $variables + ['bootstrap' => __DIR__ . '/../support/bootstrap.php']);
     $options = ['heartbeat' => HEARTBEAT, 'read_timeout' => 0.2, 'connect_timeout' => 0.2, 'errors' => 'throw'];
-    $start = fn () => forked(fn () => work(new History($path), caching($addresses, $options, $isCluster)));
+    $connect = fn () => caching($addresses, $options, $isCluster);
+    $start = fn () => forked(fn () => work(new History($path), $connect(), $addresses));
+    pcntl_sigprocmask(SIG_BLOCK, [SIGUSR1, SIGUSR2]);
     $end = function (int $worker): void {
         posix_kill($worker, SIGKILL);
         pcntl_waitpid($worker, $status);
@@ -98,11 +105,20 @@ function survives(array $addresses, array $direct, bool $isCluster, callable $tr
         usleep(300_000);
         posix_kill($worker, SIGCONT);
     };
+    $recycle = function () use (&$workers, $victim, $start): void {
+        $position = $victim();
+        posix_kill($workers[$position], SIGUSR1);
+        allSucceed($workers[$position]);
+        $workers[$position] = $start();
+    };
+    $addPrefix = function () use (&$workers, $victim): void {
+        posix_kill($workers[$victim()], SIGUSR2);
+    };
     try {
         for ($round = 0; $round < 12; $round++) {
             $hits = cacheCount('hits');
             until('the cache serves again', fn () => cacheCount('hits') > $hits + 300);
-            $trouble($round, $kill, $suspend);
+            $trouble($round, $kill, $suspend, $recycle, $addPrefix);
         }
         holds($outsider->isRunning(), $outsider->output());
     } finally {
@@ -137,6 +153,23 @@ scenarios([
                 $kill();
             }
         });
+    },
+    'tracking connections are passed on and widened' => function () {
+        $servers = servers(2);
+        $proxy = new Proxy(...$servers);
+        $trouble = function ($round, $kill, $suspend, $recycle, $addPrefix) use ($proxy) {
+            $proxy->set(delay: $round % 2 * 0.005);
+            foreach (range(1, 6) as $turn) {
+                $addPrefix();
+                usleep(mt_rand(0, 20_000));
+                $recycle();
+            }
+            if ($round % 4 === 3) {
+                $addPrefix();
+                ($round === 7 ? $suspend : $kill)();
+            }
+        };
+        survives($proxy->addresses, addresses($servers), false, $trouble);
     },
     'links are cut, delayed and frozen' => function () {
         $servers = servers(2);

@@ -128,8 +128,8 @@ scenarios([
     },
     'one process keeps only so many links' => function () {
         $server = new Server();
-        foreach (range(1, 80) as $tenant) {
-            same(false, caching([$server->address], ['prefix' => "tenant$tenant:"])->get('c:key'));
+        foreach (range(1, 80) as $heartbeat) {
+            same(false, caching([$server->address], ['heartbeat' => $heartbeat])->get('c:key'));
         }
         between(50, 65, count(glob('/proc/self/task/*')));
     },

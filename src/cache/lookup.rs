@@ -8,10 +8,9 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::connecting::TrackedRead;
 use super::fill::{Fill, add_ttl_requests};
-use super::memory::{Tracker, UncachedReason};
 use super::reader::{CacheMode, CacheScope, freshness_limits, place_of_read};
-use super::tracking::{TrackingConnector, should_connect, warn_uncached};
 use super::{charge_memory, logins, writes};
 use crate::buffer::Buffer;
 use crate::command::{Access, Batch, Expiry, Key, Place, Request};
@@ -163,6 +162,10 @@ impl<'a> BatchLookup<'a> {
             return KeyLookup::Miss(None);
         };
 
+        let read = TrackedRead { executor: self.executor, tracker: &tracker, server: &server, place };
+        if tracker.is_parked() || tracker.awaits_takeover(Instant::now()) {
+            read.complete_takeover(scope, &mut self.waited_for_tracking);
+        }
         let is_proven = self.prove_login(scope, &server);
         let limits = freshness_limits(&self.executor.options());
         if is_proven && let Some(reply) = tracker.get(db, command, limits, self.hits.for_writing()) {
@@ -180,13 +183,13 @@ impl<'a> BatchLookup<'a> {
         if !tracker.could_store(command) {
             return KeyLookup::Miss(None);
         }
-        if !tracker.is_healthy(limits) && !self.open_tracking_connection(scope, &tracker, &server, place) {
+        let covered_by = read.covering_connection(scope, &mut self.waited_for_tracking);
+        let Some(snapshot) = covered_by.and_then(|covered_by| tracker.snapshot(key.full, covered_by, limits)) else {
             return KeyLookup::Miss(None);
-        }
+        };
         if !self.fill_servers.contains(&server) {
             self.fill_servers.push(Arc::clone(&server));
         }
-        let snapshot = tracker.snapshot(key.full, limits);
         let expiry = request.spec.cached.unwrap_or(Expiry::Key);
         let ttl_requests = add_ttl_requests(to_send, &tracker, place, key.full, expiry, self.batch.arguments(request));
         KeyLookup::Miss(Some(Fill { tracker, server, db, snapshot, ttl_requests }))
@@ -219,38 +222,6 @@ impl<'a> BatchLookup<'a> {
         }
         let route = self.executor.route(place, self.options.deadline).ok()?;
         Some((route.server, route.db))
-    }
-
-    /// Opens the server's tracking connection, unless another worker is doing so or has just failed. Returns whether
-    /// the tracker is healthy afterwards.
-    #[cold]
-    fn open_tracking_connection(
-        &mut self,
-        scope: &CacheScope,
-        tracker: &Tracker,
-        server: &Arc<Server>,
-        place: Place,
-    ) -> bool {
-        let options = self.executor.options();
-        if !self.executor.capabilities().tracking {
-            warn_uncached(tracker, server, UncachedReason::Refused, "a proxy does not tell of changes");
-            return false;
-        }
-        // The listener's thread cannot call a closure. If the password cannot be had, sending the read reports that.
-        let has_password = server.password_source().is_none_or(|source| source.refresh_if_due().is_ok());
-        if has_password && should_connect(tracker, server, freshness_limits(&options)) {
-            let shard_timeout =
-                self.executor.topology.shards().and_then(|shards| shards.address(place).connect_timeout);
-            let connector = TrackingConnector {
-                tracker: tracker.clone(),
-                server: Arc::clone(server),
-                prefixes: scope.prefixes.clone(),
-                max_heartbeat_age: options.heartbeat,
-                connect_timeout: shard_timeout.unwrap_or(options.connect_timeout),
-            };
-            connector.spawn_and_wait(&mut self.waited_for_tracking);
-        }
-        tracker.is_healthy(freshness_limits(&options))
     }
 }
 

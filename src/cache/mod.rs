@@ -1,7 +1,7 @@
 //! Client-side caching. The workers of a master keep replies in shared memory, and Redis's `CLIENT TRACKING` tells them
 //! when a key changes.
 //!
-//! For each server, user and list of prefixes, one worker runs a *listener* thread. The listener reads invalidations
+//! For each server and user, one worker runs a *listener* thread. The listener reads invalidations
 //! from a *tracking connection*, and sends heartbeats on it. A *tracker* is the state of that connection in shared
 //! memory. Each key has a *version* in shared memory, which rises whenever the key may have changed.
 //!
@@ -18,7 +18,7 @@
 //! - The version is read before the GET is sent. So a write that races with the GET makes the new entry invalid.
 //! - A write by one of these workers raises the version itself, so it is seen at once. Anyone else's write raises the
 //!   version when its invalidation arrives.
-//! - If the tracking connection fails silently, the heartbeats stop and nothing is served. A new tracking connection
+//! - If the tracking connection fails silently, the heartbeats stop and nothing is served. A connection that opens afresh
 //!   raises the versions of all its entries, because invalidations may have been missed.
 //!
 //! | File | Contents |
@@ -26,6 +26,7 @@
 //! | `mod.rs` | The entry points: `single_hit` for a lone read, and `read_through` for any batch |
 //! | `reader.rs` | One client's cached prefixes, and which requests can be cached |
 //! | `lookup.rs` | Splits a batch into hits and misses, and merges their outcomes |
+//! | `connecting.rs` | Decides which reader opens, widens or takes over a tracking connection |
 //! | `logins.rs` | Which passwords get hits |
 //! | `fill.rs` | Asks for a key's TTL, and stores the reply of a miss |
 //! | `field_lifetime.lua` | Finds the shortest TTL of a hash's fields |
@@ -36,6 +37,7 @@
 //! | `tracking/` | The tracking connection and its listener thread |
 
 mod barrier;
+mod connecting;
 mod fill;
 mod logins;
 mod lookup;

@@ -34,6 +34,8 @@ pub struct TrackedServer {
     /// `None` if the cache had no room for another tracker.
     pub tracker: Option<Tracker>,
     pub proof: LoginProof,
+    /// The `opened_at` of the last tracking connection that was found to cover the client's prefixes.
+    pub covered_by: Option<Instant>,
 }
 
 impl TrackedServer {
@@ -88,14 +90,19 @@ impl CacheScope {
     #[cold]
     fn add_server(&mut self, server: &Arc<Server>, options: &Options) -> usize {
         static ONCE: Once = Once::new();
-        let tracker = memory::get().and_then(|cache| cache.tracker(server, (&self.prefixes, options.heartbeat)));
+        let tracker = memory::get().and_then(|cache| cache.tracker(server, options.heartbeat));
         if tracker.is_none() {
             runtime::warn_once(&ONCE, || {
                 let host = &server.host;
                 format!("reads from {host} are not cached: redis_shard.cache_size has no room for another link")
             });
         }
-        self.servers.push(TrackedServer { server: Arc::clone(server), tracker, proof: LoginProof::initial(server) });
+        self.servers.push(TrackedServer {
+            server: Arc::clone(server),
+            tracker,
+            proof: LoginProof::initial(server),
+            covered_by: None,
+        });
         self.servers.len() - 1
     }
 }

@@ -115,6 +115,8 @@ pub struct ServerBatch {
     pub uses_multi: bool,
     /// The connection must first ask the server for its `run_id`.
     pub needs_run_id: bool,
+    /// The caller will take the connection, and may pass it to another process.
+    pub will_pass_connection_on: bool,
     /// The batch takes whatever messages arrive, and reaching the deadline is not a failure.
     pub is_subscription: bool,
     /// The batch is the circuit breaker's PING. It is not counted as a call, and its connection is not kept.
@@ -154,6 +156,7 @@ impl ServerBatch {
             is_unrepeatable: false,
             uses_multi: false,
             needs_run_id: false,
+            will_pass_connection_on: false,
             is_subscription: false,
             is_probe_ping: false,
             server_state: None,

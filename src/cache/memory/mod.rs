@@ -5,7 +5,7 @@
 //! | Counter | Rises when |
 //! | --- | --- |
 //! | The key's counter | A worker writes the key, or a server sends an invalidation for it |
-//! | The tracker's epoch | A tracking connection opens, or its server reports a flush |
+//! | The tracker's epoch | A tracking connection opens afresh, or its server reports a flush |
 //! | The global epoch | A worker sends SWAPDB |
 //!
 //! A reader takes the version before it sends its read, and stores the version with the reply. The entry is served only
@@ -17,12 +17,14 @@
 //! | File | Contents |
 //! | --- | --- |
 //! | `mod.rs` | `Cache`: how the memory is divided, invalidation, and the statistics |
-//! | `tracker.rs` | `Tracker`: the shared state of one tracking connection, and when an entry may be served |
+//! | `tracker/` | `Tracker`: the shared state of one tracking connection, and when an entry may be served |
+//! | `coverage.rs` | `Coverage`: the prefixes of one tracking connection |
 //! | `store.rs` | `Store`: the ring buffer of entries, and its hash index |
 //! | `atomic.rs` | `AtomicWord`, an atomic that the model checker can intercept |
 //! | `model.rs` | The model checker, for `tests.rs` |
 
 mod atomic;
+mod coverage;
 #[cfg(test)]
 mod model;
 mod store;
@@ -39,16 +41,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use atomic::AtomicWord;
 use bytemuck::Zeroable;
+pub use coverage::{Coverage, folded_union};
 use rustix::event::{EventfdFlags, eventfd};
 use store::{SLOTS_PER_BUCKET, Store, hash_to_index};
 use tracker::TrackerState;
 pub use tracker::{Features, FreshnessLimits, ReadSnapshot, Tracker, UncachedReason};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::tracking::PARKED_INFO_SIZE;
 use crate::config::Server;
 use crate::login::user_of;
 use crate::system::descriptors::HighDescriptors;
 use crate::system::mapping::Mapping;
+use crate::system::socket_queue::SocketQueue;
 use crate::system::{Instant, Mutex, current_user};
 
 /// The smallest `redis_shard.cache_size`.
@@ -59,6 +64,7 @@ const MIN_TRACKERS: usize = 16;
 const MAX_TRACKERS: usize = 4096;
 /// Several trackers may share an eventfd. That only causes spurious wakeups.
 const WAKEUP_FDS: usize = 8;
+const MAX_PARKED: usize = 256;
 
 static CACHE: Mutex<Option<Arc<Cache>>> = Mutex::new(None);
 /// Whether `CACHE` is set. It can be read with no lock.
@@ -96,6 +102,8 @@ pub struct Cache {
     hasher: RandomState,
     /// The eventfds through which any worker can wake a listener thread.
     wakeup_fds: Vec<OwnedFd>,
+    /// The tracking connections of workers that have ended.
+    pub parked_connections: SocketQueue<PARKED_INFO_SIZE>,
 }
 
 /// Maps the cache's memory. Must be called before any worker is forked.
@@ -148,10 +156,10 @@ pub fn totals() -> Totals {
 }
 
 impl Cache {
-    /// Divides `size` bytes. About 1/64 is for the trackers. Of the rest, 1/8 is for the key counters, 1/16 for the
+    /// Divides `size` bytes. About 1/16 is for the trackers. Of the rest, 1/8 is for the key counters, 1/16 for the
     /// store's index, and the remainder for the entries.
     fn new(size: usize) -> io::Result<Self> {
-        let tracker_count = (size / 64 / size_of::<TrackerState>()).clamp(MIN_TRACKERS, MAX_TRACKERS);
+        let tracker_count = (size / 16 / size_of::<TrackerState>()).clamp(MIN_TRACKERS, MAX_TRACKERS);
         let words = (size - size_of::<Header>() - tracker_count * size_of::<TrackerState>()) / size_of::<AtomicWord>();
         let counter_words = words / 8;
         let index_words = words / 16 / SLOTS_PER_BUCKET * SLOTS_PER_BUCKET;
@@ -178,6 +186,7 @@ impl Cache {
             store,
             _store_memory: store_memory,
             hasher,
+            parked_connections: SocketQueue::new(MAX_PARKED, &descriptors)?,
             wakeup_fds: (0..WAKEUP_FDS).map(new_wakeup_fd).collect::<Result<_, _>>()?,
         })
     }

@@ -27,6 +27,10 @@ fn server() -> Server {
     Server::new(Host::Tcp("cache".to_owned(), 1), None, None)
 }
 
+fn coverage(opened_at: u64, prefix: &[u8]) -> Coverage {
+    Coverage { opened_at: Instant::from_bits(opened_at), server_state: 0, prefixes: vec![prefix.to_vec()] }
+}
+
 impl World {
     fn new(size: usize, shrink: impl FnOnce(&mut Store)) -> Self {
         let mut cache = Cache::new(size).unwrap();
@@ -38,7 +42,8 @@ impl World {
         let world = Self { cache, tracker, clock, server_value, min_fresh_value, hits: Cell::new(0), _listener };
         world.clock.store(2);
         world.tracker.confirm_heartbeat(Instant::from_bits(1));
-        world.tracker.snapshot(b"", FreshnessLimits { max_age: FOR_EVER * 2, ..world.limits() });
+        world.tracker.begin_epoch(RUN_ID, Features::default(), &coverage(1, b"k"));
+        world.tracker.try_begin_connect(FreshnessLimits { max_age: FOR_EVER * 2, ..world.limits() });
         world
     }
 
@@ -60,7 +65,9 @@ impl World {
     }
 
     fn put(&self, key: &[u8], reply: &[u8]) {
-        self.tracker.put(self.tracker.snapshot(key, self.limits()), 0, key, reply, FOR_EVER, false);
+        if let Some(snapshot) = self.tracker.snapshot(key, Instant::from_bits(1), self.limits()) {
+            self.tracker.put(snapshot, 0, key, reply, FOR_EVER, false);
+        }
     }
 
     fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
@@ -72,8 +79,14 @@ impl World {
 
     /// Acts as a worker that misses: reads `k` from the server, and stores the reply.
     fn fill(&self) -> bool {
-        let snapshot = self.tracker.snapshot(b"k", self.limits());
-        self.tracker.put(snapshot, 0, b"k", &[self.server_value.load() as u8], FOR_EVER, false);
+        self.fill_under(Instant::from_bits(1))
+    }
+
+    /// Like `fill`, for a worker that has found the key in the coverage of the connection `opened_at`.
+    fn fill_under(&self, opened_at: Instant) -> bool {
+        if let Some(snapshot) = self.tracker.snapshot(b"k", opened_at, self.limits()) {
+            self.tracker.put(snapshot, 0, b"k", &[self.server_value.load() as u8], FOR_EVER, false);
+        }
         true
     }
 
@@ -140,7 +153,7 @@ fn in_every_order_of_two_workers_that_fill_a_write_is_seen_once_its_invalidation
 fn in_every_order_a_new_listener_does_not_revive_entries_whose_invalidation_was_missed() {
     let world = World::with_ring_of(64);
     world.fill();
-    let begin_epoch = || world.tracker.begin_epoch(1, Features::default(), world.now());
+    let begin_epoch = || world.tracker.begin_epoch(RUN_ID, Features::default(), &coverage(100, b"k"));
     let confirm_heartbeat = || world.tracker.confirm_heartbeat(world.now());
     let replace_listener = |first: &dyn Fn(), second: &dyn Fn()| {
         world.write(|| (), || world.clock.store(100));
@@ -164,7 +177,6 @@ fn in_every_order_a_new_listener_does_not_revive_entries_whose_invalidation_was_
 #[test]
 fn in_every_order_a_script_is_seen_once_it_has_returned() {
     let world = World::with_ring_of(64);
-    world.tracker.begin_epoch(RUN_ID, Features::default(), world.now());
     world.fill();
     let listen = || {
         world.clock.increment();
@@ -179,6 +191,95 @@ fn in_every_order_a_script_is_seen_once_it_has_returned() {
     assert!(world.is_fresh_beside(&[&listen, &|| script_on(Some(RUN_ID))]));
     assert!(world.is_fresh_beside(&[&listen, &|| script_on(None)]));
     assert!(!world.is_fresh_beside(&[&listen, &|| script_on(Some(RUN_ID + 1))]));
+}
+
+#[test]
+fn in_every_order_a_wider_connection_keeps_no_entry_whose_invalidation_only_the_old_one_was_sent() {
+    let world = World::with_ring_of(64);
+    world.fill();
+    // The write is before the new connection, which opened at time 2.
+    world.server_value.store(1);
+    let old_listener = || {
+        world.clock.increment();
+        let sent_at = world.now();
+        if world.tracker.needs_connection(Instant::from_bits(1), sent_at) {
+            world.tracker.apply_invalidation(Some(b"k"));
+            world.tracker.confirm_heartbeat(sent_at);
+        }
+        true
+    };
+    let widen = |waits: bool| {
+        let wider = coverage(2, b"");
+        let has_caught_up = !waits || world.tracker.has_caught_up_to(wider.opened_at);
+        if !has_caught_up || !world.tracker.continue_epoch(&coverage(1, b"k"), &wider) {
+            world.tracker.begin_epoch(RUN_ID, Features::default(), &wider);
+        }
+        world.min_fresh_value.store(1);
+        true
+    };
+    assert!(world.is_fresh_beside(&[&old_listener, &|| widen(true)]));
+    assert!(!world.is_fresh_beside(&[&old_listener, &|| widen(false)]));
+}
+
+#[test]
+fn in_every_order_no_entry_is_stored_under_a_connection_that_lacks_its_prefix() {
+    let world = World::with_ring_of(64);
+    // No invalidation comes for the write.
+    let connect_without_the_prefix = || {
+        world.tracker.begin_epoch(RUN_ID, Features::default(), &coverage(2, b"x"));
+        world.write(|| (), || ())
+    };
+    let fill_if_covered = || {
+        let covering = world.tracker.coverage().filter(|coverage| coverage.covers(&[b"k".to_vec()]));
+        covering.is_none_or(|coverage| world.fill_under(coverage.opened_at))
+    };
+    let fill_anyway = || world.fill_under(world.tracker.opened_at());
+    let explore_with = |fill: Actor<'_>| {
+        explore(&[fill, &connect_without_the_prefix, &|| world.read()], world.cache.store.ring).is_some()
+    };
+    assert!(explore_with(&fill_if_covered) && world.hits.get() > 0);
+    assert!(!explore_with(&fill_anyway));
+}
+
+#[test]
+fn in_every_order_a_connection_that_is_taken_over_serves_nothing_before_it_has_been_read() {
+    let world = World::with_ring_of(64);
+    world.fill();
+    // The write happens while the connection is parked. Its invalidation is applied with the first heartbeat.
+    let take_over = |resume: &dyn Fn()| {
+        world.server_value.increment();
+        resume();
+        // The new listener holds the futex from here on.
+        world.min_fresh_value.store(1);
+        world.clock.increment();
+        let sent_at = world.now();
+        world.tracker.apply_invalidation(Some(b"k"));
+        world.tracker.confirm_heartbeat(sent_at);
+        true
+    };
+    assert!(world.is_fresh_beside(&[&|| take_over(&|| world.tracker.resume_epoch(world.now()))]));
+    assert!(!world.is_fresh_beside(&[&|| take_over(&|| ())]));
+}
+
+#[test]
+fn a_folded_union_covers_both_lists_and_survives_its_record() {
+    let world = World::new(SMALLEST, |_| ());
+    let mut random = fastrand::Rng::with_seed(30);
+    for _ in 0..40 {
+        let longest = random.usize(1..400);
+        let mut new_prefix = || (0..random.usize(1..=longest)).map(|_| random.u8(b'a'..b'f')).collect::<Vec<u8>>();
+        let all: Vec<_> = std::iter::repeat_with(&mut new_prefix).take(60).collect();
+        let prefixes = all.chunks(20).fold(Vec::new(), |tracked, wanted| folded_union(&tracked, wanted));
+        world.tracker.begin_epoch(
+            RUN_ID,
+            Features::default(),
+            &Coverage { prefixes: prefixes.clone(), ..coverage(2, b"") },
+        );
+        let recorded = world.tracker.coverage().unwrap();
+        assert!(recorded.covers(&all) && recorded.prefixes == prefixes && prefixes.len() <= 32);
+    }
+    let few = [b"config:".to_vec(), b"page:".to_vec()];
+    assert_eq!(folded_union(&few[..1], &few[1..]), few);
 }
 
 #[test]

@@ -4,7 +4,9 @@
 
 use std::io::{self, Read};
 
+use bytemuck::{Pod, Zeroable};
 use redis::{Parser, PushKind, Value};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::socket::TrackingSocket;
 use crate::cache::memory::{Features, UncachedReason};
@@ -18,8 +20,11 @@ pub type StaticCommand = &'static [&'static [u8]];
 pub const HELLO: StaticCommand = &[b"HELLO", b"3"];
 const INFO_COMMANDSTATS: StaticCommand = &[b"INFO", b"commandstats"];
 const CLUSTER_INFO: StaticCommand = &[b"CLUSTER", b"INFO"];
-/// The starts of the lines that an `InfoPoll` compares.
+/// The starts of the lines of `info_command`'s reply that must not change.
 const WATCHED_FIELDS: [&str; 3] = ["cmdstat_swapdb:", "cluster_state:", "cluster_current_epoch:"];
+
+/// The hash of a part of the `WatchedState` that the server has not told.
+pub const UNKNOWN: u64 = 0;
 
 /// Why a tracking connection did not open.
 pub struct OpenError {
@@ -27,23 +32,29 @@ pub struct OpenError {
     pub detail: String,
 }
 
-/// What the server reported in the handshake. The listener closes the connection if the role or the INFO lines change.
+/// What the handshake has found.
 pub struct Handshake {
-    /// HELLO's field `role`.
-    pub role: Option<Value>,
+    pub watched: WatchedState,
     pub features: Features,
-    /// `None` if the login may not run the poll's command.
-    pub info_poll: Option<InfoPoll>,
+    /// Whether the server limits what it buffers for this connection, as it does for a subscriber.
+    pub has_output_limit: bool,
     /// When `CLIENT TRACKING` was sent. Its reply counts as the first heartbeat.
     pub sent_at: Instant,
 }
 
-/// A command that the listener repeats to detect the changes that cause no invalidation: a SWAPDB, or a change in the
-/// Cluster's state or configuration.
-pub struct InfoPoll {
-    pub command: StaticCommand,
-    /// The `watched_lines` of the first reply.
-    pub expected_lines: Vec<String>,
+/// Hashes of the server's state that no invalidation reports. The listener closes the connection if they change.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WatchedState {
+    /// HELLO's field `role`.
+    pub role: u64,
+    /// The `WATCHED_FIELDS` in the reply to `info_command`. It is `UNKNOWN` if the login may not run that command.
+    pub watched_fields: u64,
+}
+
+/// Returns the command that the listener repeats to detect a SWAPDB, or a change in the Cluster's state.
+pub fn info_command(features: Features) -> StaticCommand {
+    if features.is_cluster_node { CLUSTER_INFO } else { INFO_COMMANDSTATS }
 }
 
 /// A socket whose reads time out at a deadline.
@@ -78,14 +89,14 @@ pub fn perform(
         client_tracking.extend([b"PREFIX", &prefix[..]]);
     }
     // By default the server limits only a subscriber's output buffer. That limit protects the server if the listener
-    // stops reading. The reply is ignored, so that a login with no channel permissions still works.
+    // stops reading. A refusal is accepted, so that a login with no channel permissions still works.
     let subscribe: StaticCommand = &[b"SUBSCRIBE", b"__redis__:invalidate"];
-    let info_command = if features.is_cluster_node { CLUSTER_INFO } else { INFO_COMMANDSTATS };
     let sent_at = Instant::now();
-    let [tracking, _, info] = socket.pipeline(parser, [&client_tracking, subscribe, info_command])?;
+    let [tracking, subscribed, info] =
+        socket.pipeline(parser, [&client_tracking, subscribe, info_command(features)])?;
     check_accepted("CLIENT TRACKING", &tracking)?;
-    let info_poll = watched_lines(&info).map(|expected_lines| InfoPoll { command: info_command, expected_lines });
-    Ok(Handshake { role: role_of(&hello), features, info_poll, sent_at })
+    let watched = WatchedState { role: hash_of_role(&hello), watched_fields: hash_of_watched_fields(&info) };
+    Ok(Handshake { watched, features, has_output_limit: error_text(&subscribed).is_none(), sent_at })
 }
 
 /// Reads the reply to COMMAND INFO HPTTL. Where COMMAND is refused, only a version before 7.4 rules the feature out.
@@ -98,15 +109,15 @@ fn has_field_expiry(hello: &Value, hpttl_info: &Value) -> bool {
     !older_versions.iter().any(|older| version.starts_with(older))
 }
 
-pub fn role_of(hello: &Value) -> Option<Value> {
-    field(hello, "role").cloned()
+pub fn hash_of_role(hello: &Value) -> u64 {
+    if let Some(Value::BulkString(role)) = field(hello, "role") { xxh3_64(role) } else { UNKNOWN }
 }
 
-/// Returns the lines of an INFO reply that start with one of `WATCHED_FIELDS`. Returns `None` for an error reply.
-pub fn watched_lines(info: &Value) -> Option<Vec<String>> {
-    let text: String = redis::from_redis_value_ref(info).ok()?;
+/// Hashes the lines of an INFO reply that start with one of `WATCHED_FIELDS`. Returns `UNKNOWN` for an error reply.
+pub fn hash_of_watched_fields(info: &Value) -> u64 {
+    let Ok(text) = redis::from_redis_value_ref::<String>(info) else { return UNKNOWN };
     let is_watched = |line: &&str| WATCHED_FIELDS.iter().any(|field| line.starts_with(field));
-    Some(text.lines().filter(is_watched).map(str::to_owned).collect())
+    xxh3_64(text.lines().filter(is_watched).collect::<String>().as_bytes())
 }
 
 fn field<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
@@ -151,7 +162,8 @@ impl DeadlineSocket<'_> {
         Ok(replies)
     }
 
-    /// Reads the next reply. Invalidations are skipped, because no entry depends on this connection yet.
+    /// Reads the next reply. Invalidations are skipped, because no entry depends on this connection before its
+    /// handshake has ended.
     fn next_reply(&mut self, parser: &mut Parser) -> Result<Value, OpenError> {
         loop {
             match parser.parse_value(&mut *self).map_err(OpenError::unreachable)? {

@@ -7,33 +7,41 @@
 //! When the connection is lost, its thread ends, and the tracker's entries are no longer served. The next read that
 //! misses, in any worker, starts another thread. A timer in shared memory lets only one worker try at a time.
 //!
+//! The entries outlast two other changes. A client with a new prefix *widens* the connection: its thread opens one that
+//! has all the prefixes, and then takes the old listener's place. And a worker that ends *parks* its connection for the
+//! next reader to take over. `memory/tracker/connection.rs` says why neither misses an invalidation.
+//!
 //! | File | Contents |
 //! | --- | --- |
 //! | `mod.rs` | Starts the thread, connects, and logs failures |
 //! | `handshake.rs` | The first commands on the connection |
 //! | `listener.rs` | The thread's main loop: invalidations and heartbeats |
 //! | `login.rs` | Logs in again with a newer password |
+//! | `parking.rs` | Passes the connection from a worker that ends to another |
 //! | `socket.rs` | The buffered socket, and waiting on it |
 
 mod handshake;
 mod listener;
 mod login;
+mod parking;
 mod socket;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use redis::Parser;
+use xxhash_rust::xxh3::xxh3_64;
 
 use handshake::OpenError;
-use listener::Listener;
+use listener::{Listener, TrackingConnection};
 use login::TrackingLogin;
+pub use parking::PARKED_INFO_SIZE;
 use socket::TrackingSocket;
 
-use super::memory::{FreshnessLimits, Tracker, UncachedReason};
+use super::memory::{Coverage, Tracker, UncachedReason, folded_union};
 use crate::config::Server;
 use crate::net::connection::Connection;
-use crate::net::{Cause, ExchangeOptions, Owner, ServerBatch, breaker, exchange};
+use crate::net::{Cause, ExchangeOptions, Owner, ServerBatch, exchange};
 use crate::runtime;
 use crate::system::{Instant, background};
 
@@ -46,6 +54,21 @@ const RETRY_DELAY_IF_UNREACHABLE: Duration = Duration::from_secs(1);
 const RETRY_DELAY_IF_REFUSED: Duration = Duration::from_secs(5);
 /// Short, because another client of the same user may have the right password.
 const RETRY_DELAY_IF_PASSWORD_REFUSED: Duration = Duration::from_millis(50);
+/// How long a wider connection waits for the old listener to catch up. After that, the entries are dropped.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
+/// The pause of a thread that waits for a change in shared memory.
+pub const POLL_INTERVAL: Duration = Duration::from_micros(100);
+
+/// Why a worker starts a listener thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// There is no healthy connection.
+    Connect,
+    /// The connection lacks a prefix.
+    Widen,
+    /// The connection is parked.
+    TakeOver,
+}
 
 /// All that a thread needs to open a tracking connection.
 pub struct TrackingConnector {
@@ -55,12 +78,9 @@ pub struct TrackingConnector {
     /// The option `heartbeat`.
     pub max_heartbeat_age: Duration,
     pub connect_timeout: Duration,
-}
-
-/// Returns true if the caller is the one worker that must open the tracking connection now. Returns false while another
-/// worker is opening it, or has just failed to.
-pub fn should_connect(tracker: &Tracker, server: &Server, limits: FreshnessLimits) -> bool {
-    background::has_room_for_thread() && tracker.try_begin_connect(limits) && !breaker::is_tripped(server)
+    /// False for TLS, if `redis_shard.shared_tls` keeps the keys in their process.
+    pub may_be_parked: bool,
+    pub purpose: Purpose,
 }
 
 impl TrackingConnector {
@@ -89,7 +109,12 @@ impl TrackingConnector {
     /// Runs the listener thread. Drops `done_sender` once the connection is open, or has failed to open.
     fn open_and_listen(self, done_sender: mpsc::Sender<()>) {
         let mut parser = Parser::new();
-        match self.open(&mut parser) {
+        let takes_over = self.purpose == Purpose::TakeOver;
+        let taken_over = if takes_over { self.take_over() } else { None };
+        if takes_over && taken_over.is_none() {
+            self.tracker.end_takeover();
+        }
+        match taken_over.map_or_else(|| self.open(&mut parser), Ok) {
             Ok(listener) => {
                 drop(done_sender);
                 listener.run(parser);
@@ -108,14 +133,70 @@ impl TrackingConnector {
         }
     }
 
+    /// Returns `None` if the parked connection is gone.
+    fn take_over(&self) -> Option<Listener> {
+        let (stream, state) = parking::take(&self.tracker)?;
+        let connection = TrackingConnection {
+            socket: TrackingSocket::new(stream, self.tracker.wakeup_fd()).ok()?,
+            opened_at: Instant::from_bits(state.opened_at),
+            watched: state.watched,
+            login: TrackingLogin::new(self.server.credentials.clone(), state.password),
+            may_be_parked: true,
+        };
+        self.tracker.resume_epoch(Instant::now());
+        let registration = self.tracker.listener().hold();
+        Some(Listener::new(self.tracker.clone(), connection, registration, self.max_heartbeat_age).after_takeover())
+    }
+
+    /// Opens a connection for this client's prefixes, and for those of the connection before.
     fn open(&self, parser: &mut Parser) -> Result<Listener, OpenError> {
+        let tracker = &self.tracker;
         let deadline = Instant::now() + OPEN_TIMEOUT;
         let (connection, run_id) = self.connect(deadline)?;
         let login = TrackingLogin::new(self.server.credentials.clone(), connection.last_login.password);
         let stream = connection.into_stream();
-        let mut socket = TrackingSocket::new(stream, self.tracker.wakeup_fd()).map_err(OpenError::unreachable)?;
-        let handshake = handshake::perform(&mut socket, parser, &self.prefixes, deadline)?;
-        Ok(Listener::register(self.tracker.clone(), socket, run_id, handshake, login, self.max_heartbeat_age))
+        let is_portable = stream.is_portable();
+        let mut socket = TrackingSocket::new(stream, tracker.wakeup_fd()).map_err(OpenError::unreachable)?;
+        let previous = tracker.coverage();
+        let prefixes = folded_union(previous.as_ref().map_or(&[], |previous| &previous.prefixes), &self.prefixes);
+        let handshake = handshake::perform(&mut socket, parser, &prefixes, deadline)?;
+        let watched = handshake.watched;
+        let server_state = xxh3_64(bytemuck::bytes_of(&[run_id, watched.role, watched.watched_fields]));
+        let coverage = Coverage { opened_at: Instant::now(), server_state, prefixes };
+
+        let continued = previous.filter(|previous| self.can_continue(previous, &coverage));
+        // The password comes first, so that the last listener's password proves nothing for this connection.
+        tracker.set_listener_password(&login.password);
+        // The futex changes hands before the old listener is told to end, so that readers see no gap.
+        let early_registration = continued.is_some().then(|| tracker.listener().hold());
+        if !continued.is_some_and(|previous| tracker.continue_epoch(&previous, &coverage)) {
+            tracker.begin_epoch(run_id, handshake.features, &coverage);
+        }
+        tracker.confirm_heartbeat(handshake.sent_at);
+        let registration = early_registration.unwrap_or_else(|| tracker.listener().hold());
+        // The old listener, if there is one, then closes its connection.
+        tracker.wake_listener();
+
+        // With no limit, the server would buffer invalidations without end while nobody reads them.
+        let may_be_parked = self.may_be_parked && is_portable && handshake.has_output_limit;
+        let connection = TrackingConnection { socket, opened_at: coverage.opened_at, watched, login, may_be_parked };
+        Ok(Listener::new(tracker.clone(), connection, registration, self.max_heartbeat_age))
+    }
+
+    /// Waits until the listener of `previous` has applied every invalidation that the new connection is too late for.
+    /// Returns false if it does not, or if the server has changed.
+    fn can_continue(&self, previous: &Coverage, coverage: &Coverage) -> bool {
+        let is_worth_waiting = || {
+            let is_listening = self.tracker.listener().is_alive() && self.tracker.opened_at() == previous.opened_at;
+            is_listening && coverage.opened_at.elapsed() < CATCH_UP_TIMEOUT && !background::must_stop()
+        };
+        while self.purpose == Purpose::Widen && previous.server_state == coverage.server_state && is_worth_waiting() {
+            if self.tracker.has_caught_up_to(coverage.opened_at) {
+                return true;
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        false
     }
 
     /// Connects and logs in as any call does, by sending an empty batch. Then takes the connection out of the pool.
@@ -124,6 +205,7 @@ impl TrackingConnector {
         let owner = Owner::new(Some(false));
         let mut batch = ServerBatch::new(Arc::clone(&self.server), self.connect_timeout);
         batch.needs_run_id = true;
+        batch.will_pass_connection_on = self.may_be_parked;
         exchange(std::slice::from_mut(&mut batch), ExchangeOptions::new(&owner, deadline));
         match (&batch.failure, owner.check_out(&batch, Instant::now())) {
             (None, Some((_, connection))) => Ok((connection, batch.round_trip.run_id)),

@@ -48,6 +48,9 @@ impl TrackingSocket {
     }
 
     /// Reads into `buffer`. Returns 0 if a wakeup or the timeout came before any data.
+    ///
+    /// It reads one line at most. So the parser holds no bytes of the next message when it returns a message, and the
+    /// connection can then be passed on.
     pub fn read(&mut self, buffer: &mut [u8], timeout: Duration) -> io::Result<usize> {
         if self.consumed == self.read_buffer.len() {
             let has_unsent = self.flush()?;
@@ -58,9 +61,23 @@ impl TrackingSocket {
             self.descriptors
                 .with(|descriptors| descriptors.stream.receive(&mut self.read_buffer, RecvMode::NonBlocking))?;
         }
-        let count = io::Read::read(&mut &self.read_buffer[self.consumed..], buffer)?;
+        let unread = &self.read_buffer[self.consumed..];
+        let mut line = unread.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+        let count = io::Read::read(&mut line, buffer)?;
         self.consumed += count;
         Ok(count)
+    }
+
+    /// Returns whether this process holds no bytes that belong to the connection.
+    pub fn is_drained(&self) -> bool {
+        let has_whole_records =
+            self.descriptors.get().is_some_and(|descriptors| descriptors.stream.tls_keys().is_some());
+        self.consumed == self.read_buffer.len() && self.write_buffer.is_empty() && has_whole_records
+    }
+
+    /// Gives the stream to `pass_on`, and then closes this process's descriptor.
+    pub fn close_after(mut self, pass_on: impl FnOnce(&Stream) -> io::Result<()>) -> io::Result<()> {
+        self.descriptors.with(|descriptors| pass_on(&descriptors.stream))
     }
 
     /// Sends as much as the socket takes without blocking. Returns true if some bytes are still unsent.

@@ -63,7 +63,7 @@ pub struct Connection {
     pub is_subscribed: bool,
     /// A command has changed a setting of the connection, so no other object may use it.
     pub has_changed_state: bool,
-    /// Set on a new connection whose owner uses the shared pool, so that its TLS session becomes portable.
+    /// Set on a new connection that may leave this process, so that its TLS session becomes portable.
     pub will_be_shared: bool,
     /// The server's `tls_digest` from before the handshake.
     tls_digest: Digest,

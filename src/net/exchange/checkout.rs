@@ -122,7 +122,8 @@ impl Exchange<'_> {
         self.now = Instant::now();
         match opened {
             Ok(mut connection) => {
-                connection.will_be_shared = self.options.owner.shares_with(&batch.server);
+                connection.will_be_shared =
+                    batch.will_pass_connection_on || self.options.owner.shares_with(&batch.server);
                 let entry = InFlight::new(index, connection, lease, permit.map(Box::new));
                 self.start(InFlight { is_new: true, ..entry });
             }

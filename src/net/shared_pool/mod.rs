@@ -128,7 +128,12 @@ pub fn set_shares_tls(shares_tls: bool) {
 
 /// Returns whether the settings allow the sockets to the server to be shared.
 pub fn is_for(server: &Server) -> bool {
-    is_on() && (server.tls.is_none() || SHARES_TLS.get())
+    is_on() && may_leave_process(server)
+}
+
+/// Returns false if `redis_shard.shared_tls` keeps a socket to the server in its process.
+pub fn may_leave_process(server: &Server) -> bool {
+    server.tls.is_none() || SHARES_TLS.get()
 }
 
 /// Returns how many shared sockets each server may have, or 0 if sharing is off.

@@ -1,13 +1,11 @@
 //! What all workers know of one tracking connection, and the rules for serving and storing the entries that depend on
 //! that connection.
 //!
-//! A new listener raises the tracker's epoch after the server has begun to send it invalidations, and before it
-//! confirms any heartbeat. So every entry with that epoch was read while this listener was listening. It therefore does
-//! no harm if an earlier listener is still running.
+//! `connection.rs` has the methods for the connection's life: opening it, listening on it, and passing it on.
 
-use std::hash::BuildHasher;
+mod connection;
+
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -17,15 +15,13 @@ use bytemuck::Zeroable;
 
 use super::Cache;
 use super::atomic::AtomicWord;
+use super::coverage::CoverageRecord;
 use super::store::{EntryKey, Validity};
 use crate::buffer::Buffer;
 use crate::net::connection::identifies_server;
 use crate::system::robust_futex::RobustFutex;
-use crate::system::sha256::Digest;
 use crate::system::{Instant, Throttle};
 
-/// After one worker has been chosen to connect, no other is chosen for this long.
-const CONNECT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a tracking connection stays open after its last entry has reached `max_age`.
 const LINGER: Duration = Duration::from_secs(60);
 
@@ -45,7 +41,7 @@ pub(super) struct TrackerState {
     heartbeat_needed_after: AtomicWord,
     /// When the listener closes the connection, unless a miss extends this time.
     needed_until: AtomicWord,
-    /// When the tracking connection opened.
+    /// When the latest tracking connection opened. This identifies the connection.
     opened_at: AtomicWord,
     /// Identifies the redis-server process that the tracking connection leads to.
     run_id: AtomicWord,
@@ -53,6 +49,10 @@ pub(super) struct TrackerState {
     listener_password: AtomicWord,
     /// When a worker may next open the connection. A running listener keeps postponing that time.
     connect_throttle: Throttle,
+    /// When a worker may next replace a healthy connection by one with more prefixes.
+    widen_throttle: Throttle,
+    /// `NO_TAKEOVER`, `PARKED`, or the time until which readers wait for the worker that takes the connection over.
+    takeover: AtomicWord,
     /// Held by the listener thread. The kernel releases it if the thread dies.
     listener: RobustFutex,
     /// The Unix user's id plus one, so that 0 means nobody.
@@ -61,6 +61,7 @@ pub(super) struct TrackerState {
     features: AtomicU32,
     /// A bit for each `UncachedReason` that has been logged since the connection last opened.
     logged_reasons: AtomicU32,
+    coverage: CoverageRecord,
     pub counters: TrackingCounters,
 }
 
@@ -115,7 +116,7 @@ pub struct ReadSnapshot {
 }
 
 /// A handle on the shared state of one tracking connection. Entries are read and stored through it. There is a tracker
-/// for each Unix user, server, Redis user, list of prefixes and `heartbeat`. It outlives its connections.
+/// for each Unix user, server, Redis user and `heartbeat`. It outlives its connections.
 #[derive(Clone)]
 pub struct Tracker {
     cache: Arc<Cache>,
@@ -230,10 +231,14 @@ impl Tracker {
     }
 
     /// Reads the key's version. This must happen before the read is sent, so that any later write changes the version.
-    pub fn snapshot(&self, key: &[u8], limits: FreshnessLimits) -> ReadSnapshot {
+    ///
+    /// `covered_by` is the `opened_at` of a `Coverage` that has the key. Returns `None` if a later connection has opened,
+    /// since that connection may lack the key's prefix.
+    pub fn snapshot(&self, key: &[u8], covered_by: Instant, limits: FreshnessLimits) -> Option<ReadSnapshot> {
         self.keep_connection_open(limits);
         let counter_index = self.cache.counter_index(key) as u32;
-        ReadSnapshot { counter_index, version: self.version(counter_index), limits }
+        let version = self.version(counter_index);
+        (self.opened_at() == covered_by).then_some(ReadSnapshot { counter_index, version, limits })
     }
 
     /// Stores the reply to `command`, unless the key's version has changed. `ttl` counts from the snapshot's time.
@@ -293,105 +298,5 @@ impl Tracker {
         if self.state.needed_until.load() < (needed_until + LINGER / 2).to_bits() {
             self.state.needed_until.raise_to((needed_until + LINGER).to_bits());
         }
-    }
-}
-
-/// Opening the tracking connection.
-impl Tracker {
-    /// Returns true for the one caller, of all workers, that must open the connection now.
-    pub fn try_begin_connect(&self, limits: FreshnessLimits) -> bool {
-        // A listener that has died is replaced at once.
-        if self.state.listener.take_death() {
-            self.set_next_connect(limits.now);
-        }
-        self.keep_connection_open(limits);
-        self.state.connect_throttle.is_due(limits.now, CONNECT_INTERVAL)
-    }
-
-    /// Sets the earliest time at which `try_begin_connect` returns true again.
-    pub fn set_next_connect(&self, at: Instant) {
-        self.state.connect_throttle.set_due(at);
-    }
-
-    /// Returns true for the first caller with this reason since the connection last opened.
-    pub fn should_log(&self, reason: UncachedReason) -> bool {
-        let bit = 1 << reason as u32;
-        self.state.logged_reasons.fetch_or(bit, Relaxed) & bit == 0
-    }
-
-    /// Records a new tracking connection, and invalidates all older entries. The server must already be sending
-    /// invalidations on that connection.
-    pub fn begin_epoch(&self, run_id: u64, features: Features, now: Instant) {
-        self.state.opened_at.store(now.to_bits());
-        self.state.run_id.store(run_id);
-        let bits = u32::from(features.is_cluster_node) | u32::from(features.has_field_expiry) << 1;
-        self.state.features.store(bits, SeqCst);
-        self.state.logged_reasons.store(0, Relaxed);
-        self.state.epoch.increment();
-    }
-}
-
-/// The login of the tracking connection.
-impl Tracker {
-    /// Returns a number that identifies the tracker.
-    pub fn index(&self) -> u32 {
-        self.index
-    }
-
-    /// Returns when the latest tracking connection opened.
-    #[inline(always)]
-    pub fn opened_at(&self) -> Instant {
-        Instant::from_bits(self.state.opened_at.load())
-    }
-
-    pub fn has_listener_password(&self, password: &Digest) -> bool {
-        self.state.listener_password.load() == self.cache.hasher.hash_one(password)
-    }
-
-    pub fn set_listener_password(&self, password: &Digest) {
-        self.state.listener_password.store(self.cache.hasher.hash_one(password));
-    }
-}
-
-/// Listening.
-impl Tracker {
-    /// Returns the futex that the listener thread holds while it lives.
-    pub fn listener(&self) -> &'static RobustFutex {
-        &self.state.listener
-    }
-
-    /// Returns false once no entry needs the connection, or a newer listener has connected to another redis-server.
-    pub fn needs_listener_on(&self, run_id: u64, now: Instant) -> bool {
-        now.to_bits() < self.state.needed_until.load() && self.state.run_id.load() == run_id
-    }
-
-    /// Applies an invalidation from the server. `None` invalidates all of this tracker's entries.
-    pub fn apply_invalidation(&self, key: Option<&[u8]>) {
-        match key {
-            Some(key) => self.cache.invalidate(key),
-            None => self.state.epoch.increment(),
-        }
-        self.state.counters.invalidations.fetch_add(1, Relaxed);
-    }
-
-    /// Records that the heartbeat sent at `sent_at` has got its reply.
-    pub fn confirm_heartbeat(&self, sent_at: Instant) {
-        self.state.last_heartbeat.raise_to(sent_at.to_bits());
-    }
-
-    /// Returns whether a reader needs a later heartbeat than the one sent at `sent_at`.
-    pub fn needs_heartbeat_after(&self, sent_at: Instant) -> bool {
-        self.state.heartbeat_needed_after.load() >= sent_at.to_bits()
-    }
-
-    /// Returns the eventfd that wakes the listener. Nobody reads it, so each write is an edge for every listener that
-    /// watches it.
-    pub fn wakeup_fd(&self) -> BorrowedFd<'_> {
-        self.cache.wakeup_fds[self.index as usize % self.cache.wakeup_fds.len()].as_fd()
-    }
-
-    pub fn wake_listener(&self) {
-        // If the write fails, the listener still wakes for its next heartbeat.
-        let _ = rustix::io::write(self.wakeup_fd(), &1u64.to_ne_bytes());
     }
 }
