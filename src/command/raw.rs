@@ -88,7 +88,9 @@ fn refuse_client_method(name: &Value<'_>) -> Result<()> {
             "it is about one server, so call it on a Node: redis($key) or nodes()"
         }
         b"redis" | b"nodes" | b"shardof" | b"reinit" | b"queue" | b"recovermoves" | b"rebalance" | b"poolstats"
-        | b"health" | b"stats" | b"metrics" | b"oncall" => "call it on the RedisShard, not on a Node",
+        | b"health" | b"stats" | b"metrics" | b"oncall" | b"oneverycall" | b"cacheadvice" => {
+            "call it on the RedisShard, not on a Node"
+        }
         b"_hosts" | b"_instance" | b"_masters" => "use nodes()",
         b"_target" | b"_function" | b"_distributor" | b"_continuum" => "use shardOf()",
         b"_rehash" => "use rebalance()",

@@ -1,4 +1,4 @@
-//! Reports calls to the slow-call log and to the listener of `onCall()`, and renders the metrics.
+//! Reports calls to the slow-call log and to the listeners of `onCall()` and `onEveryCall()`, and renders the metrics.
 //!
 //! [`report_call`] is a stage of the chain. It times the rest of the chain, and builds a [`Report`], which never holds
 //! a stored value. Calls that the extension makes on behalf of a call are not reported separately: they only add their
@@ -32,6 +32,7 @@ thread_local! {
 }
 
 /// The description of one finished call.
+#[derive(Clone)]
 pub struct Report {
     /// The name of the command, or `MULTI` or `PIPELINE`.
     pub command: String,
@@ -105,8 +106,8 @@ impl Observation {
         Self { started: Instant::now(), is_outermost }
     }
 
-    /// Ends the measurement. Logs the call if it was slow, and adds its report to `report_queue`. A nested call only
-    /// records its servers.
+    /// Ends the measurement. Logs the call if it was slow, and adds its report to `report_queue` and to the queue of
+    /// `onEveryCall()`. A nested call only records its servers.
     pub fn finish(
         self,
         batch: &Batch,
@@ -118,7 +119,8 @@ impl Observation {
         let limit = Duration::from_nanos(SLOW_CALL_NANOS.get());
         // A blocking command is slow on purpose.
         let is_slow = !limit.is_zero() && took > limit && !batch.blocks;
-        let is_reported = (is_slow || report_queue.is_some()) && !batch.requests.is_empty();
+        let queue_of_all = ReportQueue::of_all_clients();
+        let is_reported = (is_slow || report_queue.is_some() || queue_of_all.is_some()) && !batch.requests.is_empty();
         if (is_reported || !self.is_outermost)
             && let Ok(response) = response
         {
@@ -141,6 +143,9 @@ impl Observation {
         };
         if is_slow {
             runtime::log(&report.log_line());
+        }
+        if let Some(queue_of_all) = queue_of_all {
+            queue_of_all.add(report.clone());
         }
         if let Some(report_queue) = report_queue {
             report_queue.add(report);

@@ -1,4 +1,4 @@
-//! The reports that wait for the listener of `onCall()`, since no userland code may run in the middle of a call.
+//! The reports that wait for a listener, since no userland code may run in the middle of a call.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -16,6 +16,8 @@ const MAX_WAITING: usize = 1000;
 thread_local! {
     /// The queue of each client that has a listener, by client id. The references are weak: PHP objects own the queues.
     static QUEUES: RefCell<BTreeMap<u64, Weak<ReportQueue>>> = const { RefCell::new(BTreeMap::new()) };
+    /// The queue of `onEveryCall()`.
+    static OF_ALL_CLIENTS: RefCell<Weak<ReportQueue>> = const { RefCell::new(Weak::new()) };
 }
 
 /// The reports for one listener.
@@ -39,6 +41,15 @@ impl ReportQueue {
         if earlier.is_none_or(|earlier| earlier.as_ptr() != Rc::as_ptr(self)) {
             self.client_ids.borrow_mut().push(client.id);
         }
+    }
+
+    /// Makes this queue also receive the reports of every client's calls.
+    pub fn attach_to_all_clients(self: &Rc<Self>) {
+        OF_ALL_CLIENTS.set(Rc::downgrade(self));
+    }
+
+    pub fn of_all_clients() -> Option<Rc<Self>> {
+        OF_ALL_CLIENTS.with_borrow(Weak::upgrade)
     }
 
     /// Returns the client's queue, or `None` if the client has no listener.

@@ -86,6 +86,7 @@ fn start_up(module_number: i32) -> Result<()> {
     engine::interrupt::install(job_timer::on_interrupt);
     engine::save_path::install();
     engine::register(&stubs::all_classes());
+    classes::listener::EVERY_CALL_HOLDER.declare();
     engine::register_save_handler::<session::OwnHandler>("redis_shard")?;
     aliases::define_from_ini();
     if let Some(version) = phpredis::PhpredisVersion::configured() {

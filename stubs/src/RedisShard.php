@@ -256,6 +256,16 @@ class RedisShard implements \RedisShard\Commands
     }
 
     /**
+     * Sets the function that is told of each call of every client in this request, phpredis's classes included.
+     *
+     * @param (callable(\RedisShard\Call): mixed)|null $listener
+     * @return void
+     */
+    public static function onEveryCall(callable|null $listener)
+    {
+    }
+
+    /**
      * Changes an OPT_* option, for this object and its nodes.
      *
      * @return bool

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::holder::new_with_same_holder;
-use super::listener::ON_CALL;
+use super::listener::{ON_CALL, ON_EVERY_CALL};
 use super::password_closures::{self, OF_CONSTRUCTOR, OF_REINIT};
 use super::prelude::*;
 use super::{commands, keys, monitoring, moves, options, queue};
@@ -31,8 +31,14 @@ pub static SHARD: Class = Class {
         "A client for several Redis servers, with phpredis's commands.",
         || {
             with_commands(
-                &[SHARD_METHODS, aliases::METHODS, monitoring::METHODS, moves::METHODS, &[queue::OPEN, ON_CALL]]
-                    .concat(),
+                &[
+                    SHARD_METHODS,
+                    aliases::METHODS,
+                    monitoring::METHODS,
+                    moves::METHODS,
+                    &[queue::OPEN, ON_CALL, ON_EVERY_CALL],
+                ]
+                .concat(),
             )
         },
     )

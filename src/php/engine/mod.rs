@@ -15,6 +15,7 @@
 //! - `module`: looks for other extensions, and starts a second module.
 //! - `save_path`: masks the password in PHP's messages about `session.save_path`.
 //! - `session`: registers session save handlers.
+//! - `statics`: static properties.
 //! - `undeclared`: methods that objects have and their class does not declare.
 //! - `unserialize`, `url`: PHP's own unserializer and URL parser.
 //! - `values`: builds, reads and casts PHP values.
@@ -30,6 +31,7 @@ pub mod memory;
 mod module;
 pub mod save_path;
 mod session;
+mod statics;
 mod undeclared;
 mod unserialize;
 mod url;
@@ -47,6 +49,7 @@ pub use guard::{catching_fatal, enter, userland_error};
 pub use ini::{Setting, configured_with_prefix, print_info, print_settings, register_settings, unregister_settings};
 pub use module::{is_extension_loaded, is_in_swoole_coroutine, start_module};
 pub use session::{Opener, SaveHandler, end_sessions, register_save_handler};
+pub use statics::StaticProperty;
 pub use undeclared::{UndeclaredMethods, register_undeclared, unregister_undeclared};
 pub use unserialize::unserialize;
 pub use url::{Url, parse_url};
@@ -100,6 +103,12 @@ mod api {
             line: u32,
         ) -> *mut c_void;
         pub fn zend_clear_exception();
+        pub fn zend_declare_property_null(
+            class: *mut zend_class_entry,
+            name: *const c_char,
+            length: usize,
+            flags: c_int,
+        );
         pub fn zend_declare_typed_property(
             class: *mut zend_class_entry,
             name: *mut zend_string,
@@ -123,6 +132,12 @@ mod api {
         pub fn zend_parse_arg_double_weak(argument: *mut zval, out: *mut f64, number: u32) -> bool;
         pub fn zend_parse_arg_long_weak(argument: *mut zval, out: *mut i64, number: u32) -> bool;
         pub fn zend_parse_arg_str_weak(argument: *mut zval, out: *mut *mut zend_string, number: u32) -> bool;
+        pub fn zend_read_static_property(
+            class: *mut zend_class_entry,
+            name: *const c_char,
+            length: usize,
+            silent: bool,
+        ) -> *mut zval;
         pub fn zend_set_memory_limit(limit: usize) -> c_int;
         pub fn zend_startup_module(module: *mut zend_module_entry) -> c_int;
         pub fn zend_std_get_gc(object: *mut zend_object, table: *mut *mut zval, count: *mut c_int) -> *mut HashTable;
@@ -147,6 +162,12 @@ mod api {
             length: usize,
             value: *mut zval,
         );
+        pub fn zend_update_static_property(
+            class: *mut zend_class_entry,
+            name: *const c_char,
+            length: usize,
+            value: *mut zval,
+        ) -> c_int;
         pub fn zend_zval_type_name(value: *const zval) -> *const c_char;
         pub fn zval_get_string_func(value: *mut zval) -> *mut zend_string;
     }
