@@ -33,9 +33,11 @@
 //! | `writes.rs` | Invalidates the keys that this process writes |
 //! | `barrier.rs` | Stops a server's hits after a write that does not name its keys |
 //! | `scripts.rs` | Recognizes the scripts that do name all the keys that they write |
+//! | `advice/` | Counts the calls by prefix, and advises which prefixes to cache |
 //! | `memory/` | The shared memory: entries, versions, and the state of each tracking connection |
 //! | `tracking/` | The tracking connection and its listener thread |
 
+pub mod advice;
 mod barrier;
 mod connecting;
 mod fill;
@@ -56,7 +58,7 @@ pub use reader::CacheReader;
 use reader::{CacheMode, freshness_limits, place_of_read};
 pub use writes::invalidate_around;
 
-use crate::command::{Batch, Place, Request};
+use crate::command::{Batch, Place};
 use crate::error::Result;
 use crate::exec::{CallOptions, Executor, Response};
 use crate::resp::Scanner;
@@ -104,6 +106,7 @@ pub fn single_hit(
         return None;
     }
     tracker.count_hit();
+    advice::count_hit(key, reply.len());
     Some((place, reply))
 }
 
@@ -117,10 +120,32 @@ pub fn read_through(
     options: &CallOptions<'_>,
     next: impl Fn(&mut Batch, &CallOptions<'_>) -> Result<Response>,
 ) -> Result<Response> {
-    if is_on() { read_and_invalidate(executor, reader, batch, options, &next) } else { next(batch, options) }
+    if is_stage_on() { run_and_count(executor, reader, batch, options, &next) } else { next(batch, options) }
+}
+
+/// Returns whether the cache or its advice is on.
+#[inline(always)]
+pub fn is_stage_on() -> bool {
+    is_on() || advice::is_on()
 }
 
 #[inline(never)]
+fn run_and_count(
+    executor: &Executor,
+    reader: Option<&CacheReader>,
+    batch: &mut Batch,
+    options: &CallOptions<'_>,
+    next: NextStage<'_>,
+) -> Result<Response> {
+    let response =
+        if is_on() { read_and_invalidate(executor, reader, batch, options, next) } else { next(batch, options) };
+    // A call with no reader is the extension's own, or is made under a watch.
+    if let (Ok(response), Some(_)) = (&response, reader) {
+        advice::count_batch(batch, response);
+    }
+    response
+}
+
 fn read_and_invalidate(
     executor: &Executor,
     reader: Option<&CacheReader>,
@@ -158,10 +183,7 @@ fn serve_hits_and_send_misses(
     send: NextStage<'_>,
 ) -> Option<Result<Response>> {
     let mut scope = reader.scope(&executor.options())?;
-    let is_cacheable = |request: &Request| {
-        CacheMode::of(batch, request).is_some() && batch.keys(request).any(|key| scope.covers(key.full))
-    };
-    if !batch.requests.iter().any(is_cacheable) {
+    if !scope.covers_any_read(batch) {
         return None;
     }
     let mut to_send = SPARE_BATCH.take();

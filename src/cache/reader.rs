@@ -1,13 +1,13 @@
 //! What one client caches: its prefixes, its tracker for each server, and the requests that can be cached.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{OnceCell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::{Arc, Once};
 
 use super::logins::LoginProof;
 use super::memory::{self, FreshnessLimits, Tracker};
 use crate::command::{Access, Batch, Key, Merge, Place, Request, Routing, Words};
-use crate::config::{CacheOptions, Options, Server};
+use crate::config::{CacheOptions, Options, Server, prefixes_on_server};
 use crate::exec::Executor;
 use crate::routing::NodeBinding;
 use crate::runtime;
@@ -25,7 +25,11 @@ pub struct CacheScope {
     key_prefix: Vec<u8>,
     /// The cached prefixes, as the keys are named on the server.
     pub prefixes: Vec<Vec<u8>>,
+    /// The prefixes that are never cached, in the same form.
+    excluded: Vec<Vec<u8>>,
     servers: Vec<TrackedServer>,
+    /// Counts the reads that no prefix covers. It is looked up at the first such read.
+    user_totals: OnceCell<Option<Tracker>>,
 }
 
 /// A server that a client has read cached keys of.
@@ -48,13 +52,10 @@ impl TrackedServer {
 }
 
 impl CacheReader {
-    /// Returns `None` if the client caches nothing.
+    /// Returns `None` if the scope is in use, as it is while a password's closure runs.
     #[inline(always)]
     pub fn scope(&self, options: &Options) -> Option<RefMut<'_, CacheScope>> {
-        if options.cache.prefixes.is_empty() {
-            return None;
-        }
-        let mut scope = self.0.borrow_mut();
+        let mut scope = self.0.try_borrow_mut().ok()?;
         let is_current = |scope: &CacheScope| {
             Rc::ptr_eq(&scope.options, &options.cache) && scope.key_prefix.iter().eq(&options.prefix)
         };
@@ -68,15 +69,39 @@ impl CacheReader {
 impl CacheScope {
     #[cold]
     fn new(options: &Options) -> Self {
-        let prefixes = options.cache.on_server(&options.prefix);
-        Self { options: Rc::clone(&options.cache), key_prefix: options.prefix.clone(), prefixes, servers: Vec::new() }
+        Self {
+            options: Rc::clone(&options.cache),
+            key_prefix: options.prefix.clone(),
+            prefixes: prefixes_on_server(&options.cache.prefixes, &options.prefix),
+            excluded: prefixes_on_server(&options.cache.exclude, &options.prefix),
+            servers: Vec::new(),
+            user_totals: OnceCell::new(),
+        }
     }
 
-    /// Returns whether the key starts with a cached prefix.
+    /// Returns whether the key starts with a cached prefix, and with no excluded one.
     #[inline(always)]
     pub fn covers(&self, key: &[u8]) -> bool {
-        // Most keys differ from a prefix in the first bytes, so this loop is faster than `starts_with`'s memcmp.
-        self.prefixes.iter().any(|prefix| key.iter().take(prefix.len()).eq(prefix))
+        starts_with_any(key, &self.prefixes) && !starts_with_any(key, &self.excluded)
+    }
+
+    /// Returns whether the cache covers any read of the batch. Counts the reads that are neither covered nor excluded.
+    pub fn covers_any_read(&self, batch: &Batch) -> bool {
+        let mut covers_any = false;
+        let mut uncovered = 0;
+        for request in batch.requests.iter().filter(|request| CacheMode::of(batch, request).is_some()) {
+            for key in batch.keys(request).filter(|key| !starts_with_any(key.full, &self.excluded)) {
+                let is_covered = starts_with_any(key.full, &self.prefixes);
+                covers_any |= is_covered;
+                uncovered += u64::from(!is_covered);
+            }
+        }
+        if uncovered > 0
+            && let Some(totals) = self.user_totals.get_or_init(|| memory::get()?.totals_of_user())
+        {
+            totals.count_uncovered(uncovered);
+        }
+        covers_any
     }
 
     #[inline(always)]
@@ -105,6 +130,12 @@ impl CacheScope {
         });
         self.servers.len() - 1
     }
+}
+
+#[inline(always)]
+fn starts_with_any(key: &[u8], prefixes: &[Vec<u8>]) -> bool {
+    // Most keys differ from a prefix in the first bytes, so this loop is faster than `starts_with`'s memcmp.
+    prefixes.iter().any(|prefix| key.iter().take(prefix.len()).eq(prefix))
 }
 
 /// How a request's reply is cached.

@@ -167,7 +167,7 @@ impl Client {
             connection: ConnectionOptions::with_affinity(affinity),
             ..CallOptions::until(self.executor.deadline())
         };
-        let reads_cache = cache::is_on() && affinity == Affinity::Any && self.may_read_cache();
+        let reads_cache = cache::is_stage_on() && affinity == Affinity::Any && self.may_read_cache();
         let cache_reader = reads_cache.then_some(&*self.cache_reader);
         let mut response = chain::pass_through_stages(&self.executor, cache_reader, batch, &options);
         match &response {

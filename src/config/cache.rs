@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::value::Value;
 
 /// The number is limited, because the server compares every written key with each prefix.
-const MAX_PREFIXES: usize = 256;
+pub const MAX_PREFIXES: usize = 256;
 const LONGEST_PREFIX: usize = 1024;
 
 thread_local! {
@@ -20,13 +20,15 @@ thread_local! {
 pub struct CacheOptions {
     /// The prefixes of the keys to cache. If the list is empty, the cache is off.
     pub prefixes: Vec<Vec<u8>>,
+    /// The prefixes of the keys that are never cached, whatever `prefixes` says.
+    pub exclude: Vec<Vec<u8>>,
     /// How long a cached reply may be served.
     pub max_age: Duration,
 }
 
 impl Default for CacheOptions {
     fn default() -> Self {
-        Self { prefixes: Vec::new(), max_age: Duration::from_secs(60) }
+        Self { prefixes: Vec::new(), exclude: Vec::new(), max_age: Duration::from_secs(60) }
     }
 }
 
@@ -45,8 +47,9 @@ impl CacheOptions {
         let ini = Self::from_ini();
         let read = |given: &mut OptionMap<'_>| {
             let prefixes = given.get("prefixes", parse_prefixes)?.unwrap_or_else(|| ini.prefixes.clone());
+            let exclude = given.get("exclude", parse_prefixes)?.unwrap_or_else(|| ini.exclude.clone());
             let max_age = given.get("max_age", Value::positive_seconds)?.unwrap_or(ini.max_age);
-            Ok(Rc::new(Self { prefixes, max_age }))
+            Ok(Rc::new(Self { prefixes, exclude, max_age }))
         };
         match map {
             Value::Null => Ok(ini),
@@ -60,23 +63,25 @@ impl CacheOptions {
 
     /// Returns the option in the form that `parse` takes, or null if the cache is off.
     pub fn to_value(&self) -> Value<'static> {
-        let prefixes = Value::list(self.prefixes.iter().map(|prefix| prefix.clone().into()));
-        let map = Value::map([("prefixes", prefixes), ("max_age", Value::Float(self.max_age.as_secs_f64()))]);
-        if self.prefixes.is_empty() { Value::Null } else { map }
+        let list = |prefixes: &[Vec<u8>]| Value::list(prefixes.iter().map(|prefix| prefix.clone().into()));
+        let mut fields =
+            vec![("prefixes", list(&self.prefixes)), ("max_age", Value::Float(self.max_age.as_secs_f64()))];
+        if !self.exclude.is_empty() || !Self::from_ini().exclude.is_empty() {
+            fields.push(("exclude", list(&self.exclude)));
+        }
+        if self.prefixes.is_empty() { Value::Null } else { Value::map(fields) }
     }
+}
 
-    /// Returns the prefixes of the cached keys as the server sees them. They are sorted, and no prefix starts with
-    /// another.
-    ///
-    /// Each prefix counts both as it is and after the client's `key_prefix`, since users may copy a key from their code
-    /// or from redis-cli.
-    pub fn on_server(&self, key_prefix: &[u8]) -> Vec<Vec<u8>> {
-        let mut all: Vec<_> =
-            self.prefixes.iter().flat_map(|prefix| [prefix.clone(), [key_prefix, prefix].concat()]).collect();
-        all.sort();
-        all.dedup_by(|longer, shorter| longer.starts_with(shorter));
-        all
-    }
+/// Returns the prefixes as the server sees their keys. They are sorted, and no prefix starts with another.
+///
+/// Each prefix counts both as it is and after the client's `key_prefix`, since users may copy a key from their code or
+/// from redis-cli.
+pub fn prefixes_on_server(prefixes: &[Vec<u8>], key_prefix: &[u8]) -> Vec<Vec<u8>> {
+    let mut all: Vec<_> = prefixes.iter().flat_map(|prefix| [prefix.clone(), [key_prefix, prefix].concat()]).collect();
+    all.sort();
+    all.dedup_by(|longer, shorter| longer.starts_with(shorter));
+    all
 }
 
 /// Parses a list or a comma-separated string. A `*` at the end of a prefix is dropped, so `*` alone matches every key.

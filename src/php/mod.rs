@@ -119,6 +119,11 @@ fn start_cache() -> Result<()> {
     {
         engine::log_error(&format!("PHP Warning:  redis_shard: there is no cache: {cause}"));
     }
+    if settings::is_on(settings::CACHE_ADVICE)
+        && let Err(cause) = cache::advice::start()
+    {
+        engine::log_error(&format!("PHP Warning:  redis_shard: there is no cache advice: {cause}"));
+    }
     Ok(())
 }
 
@@ -130,6 +135,7 @@ extern "C" fn stop(_kind: i32, module_number: i32) -> i32 {
     status(engine::enter(|| {
         background::stop_all();
         cache::stop();
+        cache::advice::stop();
         pool::close_all();
         shared_pool::stop();
         shared_view::stop();

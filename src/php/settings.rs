@@ -23,10 +23,11 @@ pub const SESSION_COMPRESSION: &str = "redis_shard.session.compression";
 pub const SHARED_CONNECTIONS: &str = "redis_shard.shared_connections";
 pub const SHARED_SERVERS: &str = "redis_shard.shared_servers";
 pub const CACHE_SIZE: &str = "redis_shard.cache_size";
+pub const CACHE_ADVICE: &str = "redis_shard.cache_advice";
 const MAX_SHARED_SERVERS: i64 = 4096;
 const MAX_CONNECTIONS: i64 = 1_000_000;
 
-pub static SETTINGS: [Setting; 20] = [
+pub static SETTINGS: [Setting; 22] = [
     Setting::new("redis_shard.max_connections", "64", |value| {
         let most = value.int_between(1, MAX_CONNECTIONS)?;
         configure(|pool| pool.max_connections = most as usize);
@@ -70,6 +71,13 @@ pub static SETTINGS: [Setting; 20] = [
         CacheOptions::change_ini(|cache| cache.prefixes = prefixes);
         Ok(())
     }),
+    Setting::new("redis_shard.cache_exclude", "", |value| {
+        let exclude = parse_prefixes(value)?;
+        CacheOptions::change_ini(|cache| cache.exclude = exclude);
+        Ok(())
+    }),
+    Setting::new(CACHE_ADVICE, "0", |value| check_not_late(value.switch()?.into(), cache::advice::is_on().into()))
+        .read_at_start(),
     Setting::new("redis_shard.cache_max_age", "60", |value| {
         let max_age = value.positive_seconds()?;
         CacheOptions::change_ini(|cache| cache.max_age = max_age);

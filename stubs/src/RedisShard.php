@@ -172,7 +172,8 @@ class RedisShard implements \RedisShard\Commands
      * @return array{servers: array<string, array{calls: int, errors: int, timeouts: int, connects: int,
      *     rejected: int, breaker_open: bool, latency: array{buckets: array<string, int>, count: int, sum: float},
      *     shared: array{open: int, idle: int, waits: int}}>, shared: array{open: int, idle: int, waits: int},
-     *     cache: array{hits: int, misses: int, invalidations: int, links: int, bytes: int, size: int}}
+     *     cache: array{hits: int, misses: int, invalidations: int, links: int, bytes: int, size: int,
+     *     uncovered: int}}
      */
     public static function stats()
     {
@@ -184,6 +185,16 @@ class RedisShard implements \RedisShard\Commands
      * @return string
      */
     public static function metrics()
+    {
+    }
+
+    /**
+     * Gives the prefixes to cache. It needs redis_shard.cache_advice.
+     *
+     * @return array{prefixes: list<string>, exclude: list<string>, groups: array<string, array{reads: int,
+     *     writes: int, hits: int, bytes: int, advised: bool, why: string}>}
+     */
+    public static function cacheAdvice()
     {
     }
 

@@ -71,7 +71,7 @@ static CACHE: Mutex<Option<Arc<Cache>>> = Mutex::new(None);
 static IS_ON: AtomicBool = AtomicBool::new(false);
 
 /// For each of the cache's metrics: its name, whether it is a counter or else a gauge, its help text and its value.
-pub type Totals = [(&'static str, bool, &'static str, u64); 6];
+pub type Totals = [(&'static str, bool, &'static str, u64); 7];
 
 /// The shared values that exist once for the whole cache.
 #[derive(Zeroable)]
@@ -144,6 +144,7 @@ pub fn totals() -> Totals {
     let hits = sum(|tracker| tracker.counters.hits.load(Relaxed));
     let misses = sum(|tracker| tracker.counters.misses.load(Relaxed));
     let invalidations = sum(|tracker| tracker.counters.invalidations.load(Relaxed));
+    let uncovered = sum(|tracker| tracker.counters.uncovered.load(Relaxed));
     let connections = sum(|tracker| tracker.has_listener().into());
     [
         ("hits", true, "Reads that the cache answered.", hits),
@@ -152,6 +153,7 @@ pub fn totals() -> Totals {
         ("links", false, "Connections that listen for changes.", connections),
         ("bytes", false, "Memory that entries take, valid or not.", bytes as u64),
         ("size", false, "The setting redis_shard.cache_size.", size() as u64),
+        ("uncovered", true, "Reads that no cached prefix covers.", uncovered),
     ]
 }
 
@@ -194,11 +196,21 @@ impl Cache {
     /// Finds or adds the tracker for this Unix user, the server with its Redis user, and the `settings`. Returns `None`
     /// if the table of trackers is full.
     pub fn tracker(self: &Arc<Self>, server: &Server, settings: impl Hash) -> Option<Tracker> {
-        let trackers = self.trackers.all();
         let user = current_user();
         let redis_user = user_of(&server.credentials);
         let login = self.hasher.hash_one((user, &server.host, server.socket_file(), redis_user, &server.tls));
-        let id = self.hasher.hash_one((login, settings)).max(1);
+        self.find_or_add_tracker(self.hasher.hash_one((login, settings)), user)
+    }
+
+    /// Returns a tracker of no server, which holds this Unix user's count of uncovered reads.
+    pub fn totals_of_user(self: &Arc<Self>) -> Option<Tracker> {
+        let user = current_user();
+        self.find_or_add_tracker(self.hasher.hash_one(user), user)
+    }
+
+    fn find_or_add_tracker(self: &Arc<Self>, hash: u64, user: u32) -> Option<Tracker> {
+        let trackers = self.trackers.all();
+        let id = hash.max(1);
         let first = hash_to_index(trackers.len(), id);
         for step in 0..trackers.len() {
             let index = (first + step) % trackers.len();

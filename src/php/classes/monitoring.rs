@@ -1,9 +1,9 @@
-//! `health()`, `stats()` and `metrics()` of `RedisShard`.
+//! `health()`, `stats()`, `metrics()` and `cacheAdvice()` of `RedisShard`.
 
 use std::time::Duration;
 
 use super::prelude::*;
-use crate::cache;
+use crate::cache::{self, advice};
 use crate::client::health;
 use crate::net::shared_pool::{self, SharedPoolCounts};
 use crate::net::stats::{self, Latency, ServerState};
@@ -14,13 +14,17 @@ const STATS: &str = "array{servers: array<string, array{calls: int, errors: int,
                      rejected: int, breaker_open: bool, \
                      latency: array{buckets: array<string, int>, count: int, sum: float}, \
                      shared: array{open: int, idle: int, waits: int}}>, shared: array{open: int, idle: int, waits: int}, \
-                     cache: array{hits: int, misses: int, invalidations: int, links: int, bytes: int, size: int}}";
+                     cache: array{hits: int, misses: int, invalidations: int, links: int, bytes: int, size: int, \
+                     uncovered: int}}";
+const ADVICE: &str = "array{prefixes: list<string>, exclude: list<string>, groups: array<string, \
+                      array{reads: int, writes: int, hits: int, bytes: int, advised: bool, why: string}>}";
 
 #[rustfmt::skip]
 pub const METHODS: &[Method] = &[
     Method::new("health", &[], HEALTH, "Asks all shards at once whether they answer, and how fast. It never throws.", health),
     Method::new("stats", &[], STATS, "Gives the counts of all workers of this master, by server.", stats).on_class(),
     Method::new("metrics", &[], "string", "Gives stats() in Prometheus's text format.", metrics).on_class(),
+    Method::new("cacheAdvice", &[], ADVICE, "Gives the prefixes to cache. It needs redis_shard.cache_advice.", cache_advice).on_class(),
 ];
 
 fn health(call: &Call<'_>) -> Result<Zval> {
@@ -60,4 +64,23 @@ fn server_stats(server_state: &ServerState) -> Value<'static> {
 
 fn metrics(_: &Call<'_>) -> Result<Zval> {
     to_zval(&metrics::render().into_bytes().into())
+}
+
+fn cache_advice(_: &Call<'_>) -> Result<Zval> {
+    let advice::Advice { prefixes, exclude, groups } = advice::advice();
+    let list = |prefixes: Vec<Vec<u8>>| Value::list(prefixes.into_iter().map(Value::from));
+    let int = |count: u64| Value::Int(count as i64);
+    let entry = |advice::AdvisedGroup { prefix, counts, is_advised, why }| {
+        let fields = [
+            ("reads", int(counts.reads)),
+            ("writes", int(counts.writes)),
+            ("hits", int(counts.hits)),
+            ("bytes", int(counts.bytes)),
+            ("advised", Value::Bool(is_advised)),
+            ("why", why.into()),
+        ];
+        (prefix.into(), Value::map(fields))
+    };
+    let groups = Value::Array(groups.into_iter().map(entry).collect());
+    to_zval(&Value::map([("prefixes", list(prefixes)), ("exclude", list(exclude)), ("groups", groups)]))
 }

@@ -72,6 +72,7 @@ pub(super) struct TrackingCounters {
     pub hits: AtomicU64,
     pub misses: AtomicU64,
     pub invalidations: AtomicU64,
+    pub uncovered: AtomicU64,
 }
 
 /// What the handshake has found out about the server.
@@ -188,6 +189,10 @@ impl Tracker {
 
     pub fn count_miss(&self) {
         self.state.counters.misses.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_uncovered(&self, reads: u64) {
+        self.state.counters.uncovered.fetch_add(reads, Relaxed);
     }
 
     /// Returns when the last confirmed heartbeat was sent. Returns `None` if it is too old, or no listener is alive.
