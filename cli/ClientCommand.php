@@ -9,6 +9,7 @@ use RedisShard;
 /** A command that works on the servers of a `Target`. */
 abstract class ClientCommand extends Command
 {
+    public const TAKES_ADDRESSES = false;
     protected const TAKES_SEVERAL_DBS = false;
 
     protected readonly RedisShard $redis;

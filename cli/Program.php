@@ -9,7 +9,8 @@ final class Program
 {
     private const WRONG_USAGE = 2;
     private const COMMANDS = [
-        'doctor' => Doctor::class, 'status' => Status::class, 'queue' => Queue::class, 'recover' => Recover::class,
+        'doctor' => Doctor::class, 'status' => Status::class, 'metrics' => Fpm\Metrics::class,
+        'cache' => Fpm\Cache::class, 'queue' => Queue::class, 'recover' => Recover::class,
         'rebalance' => Rebalance::class,
     ];
 
@@ -28,7 +29,8 @@ final class Program
         // The command is the first word that is no option.
         $at = array_key_first(preg_grep('/^-|^help$/', $words, PREG_GREP_INVERT));
         $this->name = $at === null ? '' : array_splice($this->words, $at, 1)[0];
-        $this->command = self::COMMANDS[strtolower($this->name)] ?? null;
+        $command = self::COMMANDS[strtolower($this->name)] ?? null;
+        $this->command = $command === Status::class && preg_grep('/^--fpm(=|$)/', $words) ? Fpm\Status::class : $command;
     }
 
     public function wantsHelp(): bool
@@ -57,7 +59,7 @@ final class Program
         if (!extension_loaded('redis_shard')) {
             throw new \RuntimeException('the redis_shard extension is not loaded');
         }
-        $this->target = Target::of($this->arguments);
+        $this->target = Target::of($this->arguments, $this->command::TAKES_ADDRESSES);
         return $this->target->file;
     }
 

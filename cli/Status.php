@@ -13,10 +13,12 @@ use RedisShard\Node;
  */
 final class Status extends ClientCommand
 {
-    public const SYNOPSIS = '[--json] TARGET';
+    public const SYNOPSIS = '[--json] TARGET | ADDRESS... | --fpm ADDRESS';
     public const HELP = <<<'TEXT'
         Shows each shard's health, latency, memory, keys and balance.
         The balance is a shard's keys against the mean of those that answered.
+        CONFIG.php may also return a Redis, a RedisArray or a RedisCluster.
+        With --fpm it shows the breakers and sockets of a running php-fpm instead: see status --fpm --help.
 
         Exit status, as monitoring plugins have it: 0 when all is well, 1 when a shard that evicts nothing
         has used 90% of its maxmemory, 2 when a shard is down, 3 when TARGET cannot be used.
@@ -24,14 +26,32 @@ final class Status extends ClientCommand
         TEXT;
     public const OPTIONS = ['--json'];
     public const STATUS_ON_ERROR = 3;
+    public const TAKES_ADDRESSES = true;
 
     private const VERDICTS = ['ok', 'warning', 'critical'];
     private const NEARLY_FULL = 0.9;
 
+    /** @var array<string, PhpredisServer>|null The servers of a target that is one of phpredis's classes. */
+    private ?array $phpredisServers = null;
+
+    public function __construct(Arguments $arguments, Target $target, mixed $configured)
+    {
+        $host = $configured instanceof \Redis ? strtolower((string) $configured->getHost()) : null;
+        if (in_array($host, array_map(strtolower(...), RedisShard::aliases()), true)) {
+            $configured = RedisShard::alias($host, ['db' => $configured->getDBNum(), 'auth' => $configured->getAuth()]);
+        }
+        if (PhpredisServer::isClient($configured)) {
+            $this->phpredisServers = PhpredisServer::allOf($configured);
+            Command::__construct($arguments);
+            return;
+        }
+        parent::__construct($arguments, $target, $target->addresses ? new RedisShard($target->addresses) : $configured);
+    }
+
     public function run(): int
     {
         $this->arguments->refuseWordsAfter(0);
-        $shards = self::shards($this->redis);
+        $shards = $this->shards();
         $status = match (true) {
             in_array(false, array_column($shards, 'up'), true) => 2,
             in_array(true, array_column($shards, 'nearly_full'), true) => 1,
@@ -47,14 +67,21 @@ final class Status extends ClientCommand
     }
 
     /** @return array<string, Shard> */
-    private static function shards(RedisShard $redis): array
+    private function shards(): array
     {
+        $servers = $this->phpredisServers;
+        if ($servers === null) {
+            $health = $this->redis->health();
+            $nodes = self::orNull($this->redis->nodes(...)) ?? [];
+            $servers = array_combine(array_map(fn (Node $node): string => $node->getAddress(), $nodes), $nodes);
+        } else {
+            $health = array_map(fn (PhpredisServer $server): array => $server->health(), $servers);
+        }
         $unknown = ['memory' => null, 'max_memory' => null, 'nearly_full' => false, 'keys' => null, 'balance' => null];
-        $shards = array_map(fn (array $health): array => $health + $unknown, $redis->health());
-        foreach (self::orNull($redis->nodes(...)) ?? [] as $node) {
-            $address = $node->getAddress();
+        $shards = array_map(fn (array $shard): array => $shard + $unknown, $health);
+        foreach ($servers as $address => $server) {
             if ($shards[$address]['up'] ?? false) {
-                $shards[$address] = array_replace($shards[$address], self::contents($node));
+                $shards[$address] = array_replace($shards[$address], self::contents($server));
             }
         }
         $counts = array_filter(array_column($shards, 'keys'), is_int(...));
@@ -66,7 +93,7 @@ final class Status extends ClientCommand
     }
 
     /** @return array{memory: int|null, max_memory: int|null, nearly_full: bool, keys: int|null} */
-    private static function contents(Node $node): array
+    private static function contents(Node|PhpredisServer $node): array
     {
         $info = self::orNull(fn (): mixed => $node->info('memory'));
         $used = $info['used_memory'] ?? null;
@@ -82,7 +109,7 @@ final class Status extends ClientCommand
         try {
             $answer = $ask();
             return $answer === false ? null : $answer;
-        } catch (RedisShard\Exception) {
+        } catch (RedisShard\Exception | \RedisException | \RedisClusterException) {
             return null;
         }
     }

@@ -6,25 +6,33 @@ namespace RedisShard\Cli;
 
 use RedisShard;
 
-/** The servers that a command works on: an alias of php.ini, or the client that a CONFIG.php returns. */
+/** The servers that a command works on: an alias of php.ini, addresses, or the client that a CONFIG.php returns. */
 final class Target
 {
     public const OPTIONS = ['--db=', '--prefix='];
 
+    /** @param list<string> $addresses */
     private function __construct(
         public readonly ?string $file,
         public readonly ?string $alias,
         private readonly Arguments $arguments,
+        public readonly array $addresses = [],
     ) {
     }
 
     /** Takes the word that names the target out of the arguments. */
-    public static function of(Arguments $arguments): self
+    public static function of(Arguments $arguments, bool $takesAddresses): self
     {
         $word = $arguments->takeWord('/\.php$/') ?? throw new UsageError('The alias or CONFIG.php is missing');
         $aliases = RedisShard::aliases();
         if (!is_file($word) && in_array(strtolower($word), array_map(strtolower(...), $aliases), true)) {
             return new self(null, $word, $arguments);
+        }
+        if (!is_file($word) && $takesAddresses && self::isAddress($word)) {
+            $words = [$word, ...array_splice($arguments->words, 0)];
+            $addresses = preg_split('/\s*,\s*/', implode(',', $words), flags: PREG_SPLIT_NO_EMPTY);
+            self::refuseAliasOptions($arguments);
+            return new self(null, null, $arguments, $addresses);
         }
         if (!is_file($word)) {
             // An address in its place may hold a password.
@@ -32,10 +40,21 @@ final class Target
             $known = $aliases ? 'the aliases ' . implode(', ', $aliases) : 'no alias';
             throw new UsageError("No such file: $shown. The php.ini of this command has $known.");
         }
-        if ($arguments->has('--db') || $arguments->has('--prefix')) {
-            throw new UsageError('--db and --prefix are for an alias: CONFIG.php sets both itself');
-        }
+        self::refuseAliasOptions($arguments);
         return new self(realpath($word), null, $arguments);
+    }
+
+    /** A bare word is more likely a misspelt alias than a host. */
+    private static function isAddress(string $word): bool
+    {
+        return !str_ends_with($word, '.php') && preg_match('/[:.]|^localhost$|^\/.*sock/', $word) === 1;
+    }
+
+    private static function refuseAliasOptions(Arguments $arguments): void
+    {
+        if ($arguments->has('--db') || $arguments->has('--prefix')) {
+            throw new UsageError('--db and --prefix are for an alias: an address or CONFIG.php has its own');
+        }
     }
 
     /** @return list<int> The dbs that `--db` names. */

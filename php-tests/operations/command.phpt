@@ -125,7 +125,7 @@ scenarios([
         $cases = [
             'No command' => [], 'No such command: stats' => ['stats', $file], 'CONFIG.php is missing' => ['status'],
             'No such option: --jsno' => ['status', '--jsno', $file], 'too many' => ['status', $file, 'more'],
-            'No such file: ***@host' => ['status', 'redis://:hunter2@host'], 'name is missing' => ['queue', $file],
+            'No such file: ***@host' => ['recover', 'redis://:hunter2@host'], 'name is missing' => ['queue', $file],
             'takes a number' => ['recover', $file, '--older-than=soon'], 'No such action' => ['queue', $file, 'a', 'b'],
         ];
         array_map(fn ($part, $words) => contains($part, run(2, ...$words)), array_keys($cases), $cases);

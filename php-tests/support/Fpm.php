@@ -43,6 +43,12 @@ final class Fpm
         });
     }
 
+    /** The socket of its first pool. */
+    public function socketPath(): string
+    {
+        return "$this->stem-";
+    }
+
     /** @return list<int> */
     public function workers(): array
     {
