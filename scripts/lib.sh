@@ -96,14 +96,27 @@ build_phpredis_6() {
 # Unpacks Debian 12's phpredis 5.3, without installing it, and names its library to the tests.
 unpack_phpredis_5() {
     local root=$PWD/target/phpredis-5.3
-    if [ ! -d "$root/files" ] && [ "$(php_version)" = 8.2 ] && command -v apt-get >/dev/null; then
-        mkdir -p "$root"
-        as_root apt-get update -qq
-        (cd "$root" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" php8.2-redis)
-        dpkg-deb -x "$root"/php8.2-redis_*.deb "$root/files"
-    fi
+    [ "$(php_version)" != 8.2 ] || unpack_package php8.2-redis "$root"
     TEST_PHPREDIS_5=$(find "$root/files" -name redis.so 2>/dev/null || true)
     export TEST_PHPREDIS_5
+}
+
+# Installing Prometheus would start its server.
+unpack_promtool() {
+    command -v promtool >/dev/null || unpack_package prometheus "$PWD/target/prometheus"
+    TEST_PROMTOOL=$(command -v promtool || find "$PWD/target/prometheus/files/usr/bin" -name promtool 2>/dev/null || true)
+    export TEST_PROMTOOL
+}
+
+# Usage: unpack_package NAME FOLDER
+# Puts the files of one of Debian's packages into FOLDER/files, once. Without apt it does nothing.
+unpack_package() {
+    if [ ! -d "$2/files" ] && command -v apt-get >/dev/null; then
+        mkdir -p "$2"
+        as_root apt-get update -qq
+        (cd "$2" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1")
+        dpkg-deb -x "$2/$1"_*.deb "$2/files"
+    fi
 }
 
 # Loads the extension, with phpredis 6.2 as its peer.
