@@ -11,7 +11,7 @@ require __DIR__ . '/SerialRedlock.php';
 ini_set('memory_limit', '2G');
 $parts = [
     'commands', 'fanout', 'locks', 'fpm', 'outage', 'phpredis', 'sessions', 'queue', 'rebalance', 'pool', 'scaling',
-    'cache', 'handover', 'managed', 'aliases',
+    'cache', 'retention', 'handover', 'managed', 'aliases',
 ];
 $chosen = array_slice($argv, 1) ?: $parts;
 if (array_diff($chosen, $parts)) {

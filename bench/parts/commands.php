@@ -60,12 +60,12 @@ $counters = [
     'Instructions' => [['valgrind', '--tool=callgrind', '--callgrind-out-file=/dev/null'], '/refs: +([\d,]+)/'],
     'Calls of malloc' => [['valgrind'], '/total heap usage: ([\d,]+)/'],
 ];
-$count = static function (array $counter, string $connect, string $call, int $runs): string {
+$count = static function (array $counter, string $connect, string $call, int $runs, array $options = []): string {
     [$tool, $pattern] = $counter;
     $totals = [];
     foreach ([$runs, 3 * $runs] as $loop) {
         $code = "$connect; for (\$run = 0; \$run < $loop; \$run++) { $call; } echo 'woken ', getrusage()['ru_nvcsw'];";
-        $output = (new Process([...$tool, PHP_BINARY, '-r', $code]))->finish();
+        $output = (new Process([...$tool, PHP_BINARY, ...$options, '-r', $code]))->finish();
         if (!preg_match($pattern, $output, $total)) {
             throw new Exception($output);
         }
@@ -101,3 +101,9 @@ $watchers = [
 foreach ($watchers as $name => $setup) {
     row($name, $count($counters['Instructions'], "$connectOurs; $setup", ...$loops['GET']));
 }
+// The advice counts its first calls in full, so these loops are longer.
+$withAdvice = ['-dredis_shard.cache_advice=1'];
+$readOfGroups = '$redis->get("wp:post_meta:7")';
+$instructions = $counters['Instructions'];
+row('A missing key of three segments', $count($instructions, $connectOurs, $readOfGroups, 30_000));
+row('The same with `cache_advice`', $count($instructions, $connectOurs, $readOfGroups, 30_000, $withAdvice));
