@@ -30,7 +30,8 @@ final class Program
         $at = array_key_first(preg_grep('/^-|^help$/', $words, PREG_GREP_INVERT));
         $this->name = $at === null ? '' : array_splice($this->words, $at, 1)[0];
         $command = self::COMMANDS[strtolower($this->name)] ?? null;
-        $this->command = $command === Status::class && preg_grep('/^--fpm(=|$)/', $words) ? Fpm\Status::class : $command;
+        $asksFpm = preg_grep('/^--fpm(=|$)/', $words) !== [];
+        $this->command = $command === Status::class && $asksFpm ? Fpm\Status::class : $command;
     }
 
     public function wantsHelp(): bool

@@ -216,7 +216,8 @@ impl Error {
         self.reply().map(ErrorLine::code)
     }
 
-    /// Returns whether a shard is down for now. A refused login, db or certificate does not count: it would not go away.
+    /// Returns whether a shard is down for now. A refused login, db or certificate does not count: it would not go
+    /// away.
     pub fn is_outage(&self) -> bool {
         let is_restarting =
             matches!(self.code(), Some(ErrorCode::Loading | ErrorCode::MasterDown | ErrorCode::ClusterDown));

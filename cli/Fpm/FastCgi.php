@@ -27,7 +27,7 @@ final class FastCgi
         $this->deadline = microtime(true) + $timeout;
         $socket = @stream_socket_client(self::urlOf($address), $code, $cause, $timeout);
         if ($socket === false) {
-            $remedy = str_contains($cause, 'Permission') ? "run this as the pool's listen.owner" : "give a pool's listen";
+            $remedy = str_contains($cause, 'Permission') ? 'run this as its listen.owner' : "give a pool's listen";
             throw new \RuntimeException("cannot connect to php-fpm at $address: $cause; $remedy");
         }
         $this->socket = $socket;

@@ -22,7 +22,8 @@ final class Status extends FpmCommand
         $stats = $this->report()['stats'];
         $isCritical = in_array(true, array_column($stats['servers'], 'breaker_open'), true);
         if ($this->arguments->has('--json')) {
-            Output::json(['status' => $isCritical ? 'critical' : 'ok', 'servers' => (object) $stats['servers']] + $stats);
+            $verdict = $isCritical ? 'critical' : 'ok';
+            Output::json(['status' => $verdict, 'servers' => (object) $stats['servers']] + $stats);
         } elseif (!$stats['servers']) {
             echo "The workers of this pool's Unix user have called no server yet.\n";
         } else {

@@ -2,7 +2,8 @@
 
 declare(strict_types=1);
 
-// php-fpm runs this for `redis-shard COMMAND --fpm`. A web server does not pass that parameter, so a visitor gets nothing.
+// php-fpm runs this for `redis-shard COMMAND --fpm`. A web server does not pass the parameter below, so
+// a visitor gets nothing.
 
 if (!isset($_SERVER['REDIS_SHARD_REPORT'])) {
     http_response_code(404);

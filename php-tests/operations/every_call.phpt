@@ -65,6 +65,14 @@ scenarios([
         $redis->get('later');
         same(['own k', 'every k', 'own later'], $heard->getArrayCopy());
     },
+    "a session's calls come with the next method call, and have no key" => function () use ($list) {
+        $output = Support\Process::php('
+            RedisShard::onEveryCall(fn ($call) => print $call->key ?? "-");
+            session_start(["read_and_close" => true]);
+            (new RedisShard($list))->get("k");
+        ', compact('list'), ['session.save_handler' => 'redis_shard', 'session.save_path' => "\"tcp://$list[0]\""]);
+        same(1, preg_match('/^-+k$/', $output->finish()));
+    },
     'what it throws is logged, and the caller keeps its result' => function () use ($list) {
         $lines = loggedBy('
             RedisShard::onEveryCall(fn () => throw new LogicException("oops"));

@@ -108,7 +108,8 @@ scenarios([
         ];
         $withAlias = Aliases::environment("redis_shard.alias.cache = \"$list[0], $list[1]\"");
         $upByAddress = function (string $code, int $status, array $environment): array {
-            $shards = json_decode(command($status, ['status', '--json', returning($code)], $environment), true)['shards'];
+            $output = command($status, ['status', '--json', returning($code)], $environment);
+            $shards = json_decode($output, true)['shards'];
             same(array_column($shards, 'up'), array_map(is_int(...), array_column($shards, 'keys')));
             return array_map(fn ($shard) => $shard['up'], $shards);
         };

@@ -28,7 +28,7 @@ $series = preg_replace(
     preg_grep('/^\w/', explode("\n", RedisShard::metrics()))
 );
 
-/** Runs promtool on an hour of a healthy site. A pattern of `$changes` gives other values to the series that it matches. */
+/** Runs promtool on an hour of a healthy site. `$changes` has other values, by a pattern for their series. */
 $promtool = function (int $status, array $changes, array $expectations) use ($series, $folder): string {
     $values = $changes + [
         '/calls_total|_bucket|_count|hits_total/' => '0+6000x60',
@@ -45,7 +45,8 @@ $promtool = function (int $status, array $changes, array $expectations) use ($se
     ], array_keys($expectations), $expectations);
     $test = ['interval' => '1m', 'input_series' => $input, 'promql_expr_test' => $checks];
     $file = tempnam(Scratch::directory(), 'rules');
-    file_put_contents($file, json_encode(['rule_files' => ["$folder/alerts.yml"], 'tests' => [$test]], JSON_UNESCAPED_SLASHES));
+    $content = ['rule_files' => ["$folder/alerts.yml"], 'tests' => [$test]];
+    file_put_contents($file, json_encode($content, JSON_UNESCAPED_SLASHES));
     return (new Process([getenv('TEST_PROMTOOL'), 'test', 'rules', $file]))->finish($status);
 };
 
@@ -77,8 +78,9 @@ scenarios([
         $text = file_get_contents("$folder/dashboard.json");
         $dashboard = json_decode($text, true, flags: JSON_THROW_ON_ERROR);
         $queries = array_column(array_merge(...array_column($dashboard['panels'], 'targets')), 'expr');
-        $variables = preg_filter('/^label_values\((.*), \w+\)$/', '$1', array_column($dashboard['templating']['list'], 'query'));
-        $filledIn = str_replace(['$__rate_interval', '$job', '$instance'], ['5m', 'php', 'web1'], [...$queries, ...$variables]);
+        $variables = array_column($dashboard['templating']['list'], 'query');
+        $queries = [...$queries, ...preg_filter('/^label_values\((.*), \w+\)$/', '$1', $variables)];
+        $filledIn = str_replace(['$__rate_interval', '$job', '$instance'], ['5m', 'php', 'web1'], $queries);
         between(15, 40, count($filledIn));
         // A NaN is not equal to itself, so this also finds a division by nothing.
         $expectations = array_fill_keys(array_map(fn ($query) => "($query) == ($query)", $filledIn), 1);

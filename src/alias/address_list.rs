@@ -1,7 +1,7 @@
 //! Parses a list of addresses that is one text, into the array that `RedisShard` takes.
 //!
-//! The text has the syntax of `session.save_path`. Entries are separated by commas or spaces, and each is an address with
-//! an optional query string, or only a query string for Sentinel or a Cluster.
+//! The text has the syntax of `session.save_path`. Entries are separated by commas or spaces, and each is an address
+//! with an optional query string, or only a query string for Sentinel or a Cluster.
 
 use crate::config::{ENCODING_HINT, is_only_parameters, may_hold_password, parse_query};
 use crate::error::{Error, Result, quoted};

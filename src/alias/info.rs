@@ -1,7 +1,7 @@
 //! Merges the shards' replies to INFO into the text that one server would give.
 //!
-//! Counts and sizes are added up. The state of saves is that of the shard that lags most. Every other field, such as the
-//! version, is that of the first shard.
+//! Counts and sizes are added up. The state of saves is that of the shard that lags most. Every other field, such as
+//! the version, is that of the first shard.
 
 const ADDED_UP: [&str; 19] = [
     "blocked_clients",

@@ -1,7 +1,7 @@
 //! Tells from the source of a script with no keys whether it can run on several shards.
 //!
-//! Such a script gives no hint of where its data is. Run on one shard, a script that deletes by pattern would do part of
-//! its job. Run on all, a script that writes a key by name would leave copies. So the commands that it calls decide:
+//! Such a script gives no hint of where its data is. Run on one shard, a script that deletes by pattern would do part
+//! of its job. Run on all, a script that writes a key by name would leave copies. So the commands that it calls decide:
 //!
 //! - If none of them reads data, one shard runs the script.
 //! - If they only list, count, expire or delete keys, every shard runs it on its own keys.
@@ -59,7 +59,8 @@ fn analysis_of(name: &[u8], script: &[u8]) -> Option<Analysis> {
     }))
 }
 
-/// Returns whether the script is known to list or flush keys, so that the keys that it names do not tell where it works.
+/// Returns whether the script is known to list or flush keys, so that the keys that it names do not tell where it
+/// works.
 pub fn covers_all_keys(name: &[u8], script: &[u8]) -> bool {
     analysis_of(name, script).is_some_and(|analysis| analysis.covers_all_keys)
 }
@@ -121,8 +122,8 @@ fn is_constant(returned: &str) -> bool {
     }
 }
 
-/// Returns whether the source after a `return` is a variable, its length or one call of a command. The shards' values of
-/// any other expression, such as a comparison, do not add up.
+/// Returns whether the source after a `return` is a variable, its length or one call of a command. The shards' values
+/// of any other expression, such as a comparison, do not add up.
 fn is_count_or_list(returned: &str) -> bool {
     let returned = returned.trim_start().trim_start_matches('#');
     let Some((word, mut rest)) = words(returned).next().filter(|(word, _)| returned.starts_with(word)) else {

@@ -1,7 +1,8 @@
-//! Groups the `redis_shard.alias.*` settings into aliases, and turns the text of their options into `RedisShard`'s forms.
+//! Groups the `redis_shard.alias.*` settings into aliases, and turns the text of their options into `RedisShard`'s
+//! forms.
 //!
-//! A host name may have dots, so a setting's name alone does not say where the alias's name ends. A setting is an option
-//! if its name starts with the name of another setting and a dot. Any other setting is an alias.
+//! A host name may have dots, so a setting's name alone does not say where the alias's name ends. A setting is an
+//! option if its name starts with the name of another setting and a dot. Any other setting is an alias.
 
 use super::address_list::AddressList;
 use super::{Alias, Definition, OWN_OPTIONS, SETTINGS_PREFIX};
@@ -9,7 +10,8 @@ use crate::config::Options;
 use crate::error::{Error, Result};
 use crate::value::{Pair, Value};
 
-/// php.ini reads a bare `off` or `none` as the empty string. For these options it means off, and for the others, not set.
+/// php.ini reads a bare `off` or `none` as the empty string. For these options it means off, and for the others, not
+/// set.
 const SWITCHES: [&str; 5] = ["hash_tags", "previous_hash_tags", "persistent", "cache", "allowed_classes"];
 
 type IniSetting = (String, Value<'static>);

@@ -18,8 +18,8 @@
 //! - The version is read before the GET is sent. So a write that races with the GET makes the new entry invalid.
 //! - A write by one of these workers raises the version itself, so it is seen at once. Anyone else's write raises the
 //!   version when its invalidation arrives.
-//! - If the tracking connection fails silently, the heartbeats stop and nothing is served. A connection that opens afresh
-//!   raises the versions of all its entries, because invalidations may have been missed.
+//! - If the tracking connection fails silently, the heartbeats stop and nothing is served. A connection that opens
+//!   afresh raises the versions of all its entries, because invalidations may have been missed.
 //!
 //! | File | Contents |
 //! | --- | --- |
@@ -140,7 +140,9 @@ fn run_and_count(
     let response =
         if is_on() { read_and_invalidate(executor, reader, batch, options, next) } else { next(batch, options) };
     // A call with no reader is the extension's own, or is made under a watch.
-    if let (Ok(response), Some(_)) = (&response, reader) {
+    if reader.is_some()
+        && let Ok(response) = &response
+    {
         advice::count_batch(batch, response);
     }
     response

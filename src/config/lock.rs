@@ -72,8 +72,8 @@ impl LockOptions {
     }
 }
 
-/// Returns the default of the option `timeout`. php.ini can only shorten it, since the wait for a silent server is taken
-/// from the time that the lock is valid.
+/// Returns the default of the option `timeout`. php.ini can only shorten it, since the wait for a silent server is
+/// taken from the time that the lock is valid.
 fn default_timeout() -> Duration {
     const LONGEST: Duration = Duration::from_millis(500);
     Timeouts::from_ini().read.map_or(LONGEST, |timeout| timeout.min(LONGEST))

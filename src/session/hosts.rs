@@ -97,8 +97,8 @@ impl WeightedHost {
     }
 
     /// Returns the key of a session's lock, `<key>_LOCK`. On an alias or a Cluster, where phpredis has no lock, the
-    /// name must lead to the session's server. So on an alias it gets the key as its tag, unless the key has a tag. On a
-    /// Cluster it is the first of `<key>_LOCK`, `{<key>}_LOCK` and `{<tag>}<key>_LOCK` that is in the session's slot.
+    /// name must lead to the session's server. So on an alias it gets the key as its tag, unless the key has a tag. On
+    /// a Cluster it is the first of `<key>_LOCK`, `{<key>}_LOCK` and `{<tag>}<key>_LOCK` that is in the session's slot.
     fn lock_key(&self, key: &[u8]) -> Vec<u8> {
         let plain = [key, LOCK_SUFFIX].concat();
         let tagged = [b"{", key, b"}", LOCK_SUFFIX].concat();

@@ -1,7 +1,7 @@
 //! Chooses the prefixes to cache and to exclude, from the counts of the groups.
 //!
-//! Groups nest, so they form trees. Each group is judged by its counts less those of its subgroups that are left out. The
-//! widest group that is worth caching is chosen, and what is left out below it is excluded.
+//! Groups nest, so they form trees. Each group is judged by its counts less those of its subgroups that are left out.
+//! The widest group that is worth caching is chosen, and what is left out below it is excluded.
 
 use super::segments::{Hazard, hazard_named_by};
 use super::sketch::{Counts, Group};

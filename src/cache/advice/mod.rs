@@ -1,7 +1,7 @@
 //! Advice on which prefixes to cache. It needs `redis_shard.cache_advice`, and no cache.
 //!
-//! A *group* is the keys that start with the same segments, such as `wp:` or `wp:posts:`. A key is in one group for each
-//! of its leading segments. A sample of the calls is counted by group, in shared memory of a fixed size.
+//! A *group* is the keys that start with the same segments, such as `wp:` or `wp:posts:`. A key is in one group for
+//! each of its leading segments. A sample of the calls is counted by group, in shared memory of a fixed size.
 //!
 //! Keys can hold personal data. So a group that only a few keys share is never shown.
 //!
@@ -123,7 +123,7 @@ impl Sample {
                 for key in batch.keys(request) {
                     self.add(key, counts_of_write(batch, request, key));
                 }
-            } else if let (true, Some(mode)) = (may_read_cache, CacheMode::of(batch, request)) {
+            } else if may_read_cache && let Some(mode) = CacheMode::of(batch, request) {
                 let replies = response.outcomes.get(index).map(|outcome| replies_by_key(response, outcome, mode));
                 for (key, reply) in batch.keys(request).zip(replies.unwrap_or_default()) {
                     let hits = response.server_response(reply).is_from_cache.into();

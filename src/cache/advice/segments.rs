@@ -31,7 +31,8 @@ fn fits_in_ini(byte: u8) -> bool {
 
 /// Returns the prefixes of the key's groups, shortest first. Each ends with the separators after a segment.
 ///
-/// A key may start with a long or odd salt, which has no such end. Its group is then as much of the salt as can be used.
+/// A key may start with a long or odd salt, which has no such end. Its group is then as much of the salt as can be
+/// used.
 pub fn prefixes_of(key: &[u8]) -> impl Iterator<Item = &[u8]> {
     let usable = key.iter().take(LONGEST_PREFIX).take_while(|&&byte| fits_in_ini(byte)).count();
     let is_end =

@@ -1,7 +1,8 @@
 //! Passes a tracking connection from a worker that ends to the next worker that reads through it.
 //!
-//! The connection is *parked* in a queue in the kernel, which all workers have inherited. Invalidations wait in its socket
-//! meanwhile. One queue serves all trackers, so a worker takes connections out and puts them back until it has its own.
+//! The connection is *parked* in a queue in the kernel, which all workers have inherited. Invalidations wait in its
+//! socket meanwhile. One queue serves all trackers, so a worker takes connections out and puts them back until it has
+//! its own.
 
 use std::io;
 use std::os::fd::AsFd;

@@ -14,7 +14,8 @@ pub struct StaticProperty {
 }
 
 impl StaticProperty {
-    /// Must run at module start-up, after the class has been registered. The value is null at the start of each request.
+    /// Must run at module start-up, after the class has been registered. The value is null at the start of each
+    /// request.
     pub fn declare(&self) {
         let flags = (api::ZEND_ACC_PRIVATE | api::ZEND_ACC_STATIC) as c_int;
         // SAFETY: the class is registered and no request has started. The engine copies the name.

@@ -21,8 +21,8 @@ pub struct UndeclaredMethods {
 
 static REGISTERED: OnceLock<&'static [UndeclaredMethods]> = OnceLock::new();
 
-/// Registers the holders, and gives their methods to the owners. Must run at module start-up, after the owners have been
-/// registered.
+/// Registers the holders, and gives their methods to the owners. Must run at module start-up, after the owners have
+/// been registered.
 pub fn register_undeclared(all: &'static [UndeclaredMethods]) {
     for methods in REGISTERED.get_or_init(|| all).iter() {
         register(&[methods.holder]);

@@ -2,12 +2,13 @@
 //!
 //! A listener comes to its connection in one of three ways:
 //!
-//! 1. **It connects afresh.** Invalidations may have been missed, so it raises the epoch. It does so after the server has
-//!    begun to send it invalidations, and before it confirms any heartbeat.
+//! 1. **It connects afresh.** Invalidations may have been missed, so it raises the epoch. It does so after the server
+//!    has begun to send it invalidations, and before it confirms any heartbeat.
 //! 2. **It widens** a healthy connection, by opening one with more prefixes. It keeps the epoch if the old listener
-//!    answers a heartbeat that was sent after the new connection began to track. Each write is then told to one of them.
-//! 3. **It takes over** the connection of a worker that has ended. The invalidations have waited in the socket, so it keeps
-//!    the epoch, and raises a barrier until it has read them.
+//!    answers a heartbeat that was sent after the new connection began to track. Each write is then told to one of
+//!    them.
+//! 3. **It takes over** the connection of a worker that has ended. The invalidations have waited in the socket, so it
+//!    keeps the epoch, and raises a barrier until it has read them.
 //!
 //! In the first two ways `opened_at` changes first. An old listener then sends no further heartbeat, so none of its
 //! heartbeats can vouch for a prefix that it lacks. The `Coverage` is stored last, so no key of a new prefix is cached
@@ -88,8 +89,8 @@ impl Tracker {
         has_caught_up
     }
 
-    /// Records a connection that covers all that `previous` does, and keeps the entries. The listener of `previous` must
-    /// have caught up to the new connection's `opened_at`. Returns false if `previous` is no longer the latest.
+    /// Records a connection that covers all that `previous` does, and keeps the entries. The listener of `previous`
+    /// must have caught up to the new connection's `opened_at`. Returns false if `previous` is no longer the latest.
     pub fn continue_epoch(&self, previous: &Coverage, coverage: &Coverage) -> bool {
         let is_latest =
             self.state.opened_at.compare_and_set(previous.opened_at.to_bits(), coverage.opened_at.to_bits());

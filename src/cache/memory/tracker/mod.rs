@@ -237,8 +237,8 @@ impl Tracker {
 
     /// Reads the key's version. This must happen before the read is sent, so that any later write changes the version.
     ///
-    /// `covered_by` is the `opened_at` of a `Coverage` that has the key. Returns `None` if a later connection has opened,
-    /// since that connection may lack the key's prefix.
+    /// `covered_by` is the `opened_at` of a `Coverage` that has the key. Returns `None` if a later connection has
+    /// opened, since that connection may lack the key's prefix.
     pub fn snapshot(&self, key: &[u8], covered_by: Instant, limits: FreshnessLimits) -> Option<ReadSnapshot> {
         self.keep_connection_open(limits);
         let counter_index = self.cache.counter_index(key) as u32;
