@@ -80,6 +80,7 @@ mod tests {
             "redis.call('json.set', KEYS[1], '$', 1)",
             "redis.call(ARGV[1], KEYS[1])",
             "loadstring(ARGV[1])()",
+            "-- a comment ends here\rredis.call('set', ARGV[1], 1)",
         ] {
             assert!(!writes_only_named_keys(source.as_bytes()), "{source}");
         }

@@ -56,7 +56,7 @@ pub fn words(source: &str) -> impl Iterator<Item = (&str, &str)> {
 /// Skips one comment, one string or one other character. Returns `None` at the end of the source.
 fn after_token(source: &str) -> Option<&str> {
     if let Some(comment) = source.strip_prefix("--") {
-        return after_long_bracket(comment).or_else(|| comment.split_once('\n').map(|(_, rest)| rest));
+        return after_long_bracket(comment).or_else(|| comment.split_once(['\n', '\r']).map(|(_, rest)| rest));
     }
     if let Some(rest) = after_long_bracket(source) {
         return Some(rest);
