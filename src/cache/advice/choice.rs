@@ -32,7 +32,7 @@ pub struct AdvisedGroup {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+enum Rating {
     Cache,
     /// The group's name tells of a hazard.
     Named(Hazard),
@@ -46,7 +46,7 @@ enum Verdict {
 struct Tree {
     group: Group,
     children: Vec<Tree>,
-    verdict: Verdict,
+    rating: Rating,
     /// Whether the whole group must stay out of the cache, even if a wider group is cached.
     is_left_out: bool,
     /// The counts without those of the subgroups that are left out.
@@ -87,27 +87,27 @@ fn trees_under(
         for child in &children {
             kept = kept.combined(child.group.counts.combined(child.kept, u64::saturating_sub), u64::saturating_sub);
         }
-        let verdict = verdict_on(&group.prefix, kept, &children);
-        let is_left_out = match verdict {
-            Verdict::Named(_) => true,
-            Verdict::MostlyWritten(_) => kept.writes * SHARE_WORTH_EXCLUDING >= all_calls,
+        let rating = rating_of(&group.prefix, kept, &children);
+        let is_left_out = match rating {
+            Rating::Named(_) => true,
+            Rating::MostlyWritten(_) => kept.writes * SHARE_WORTH_EXCLUDING >= all_calls,
             _ => false,
         };
         let kept = if is_left_out { Counts::default() } else { kept };
-        trees.push(Tree { group, children, verdict, is_left_out, kept });
+        trees.push(Tree { group, children, rating, is_left_out, kept });
     }
     trees
 }
 
-fn verdict_on(prefix: &[u8], kept: Counts, children: &[Tree]) -> Verdict {
+fn rating_of(prefix: &[u8], kept: Counts, children: &[Tree]) -> Rating {
     let is_mostly_written = kept.writes * 2 > kept.reads;
-    let has_good_subgroup = children.iter().any(|child| matches!(child.verdict, Verdict::Cache | Verdict::Mixed));
+    let has_good_subgroup = children.iter().any(|child| matches!(child.rating, Rating::Cache | Rating::Mixed));
     match hazard_named_by(prefix) {
-        Some(hazard) => Verdict::Named(hazard),
-        None if is_mostly_written && has_good_subgroup => Verdict::Mixed,
-        None if is_mostly_written => Verdict::MostlyWritten(hazard_in_writes(kept)),
-        None if kept.reads < MIN_READS => Verdict::RarelyRead,
-        None => Verdict::Cache,
+        Some(hazard) => Rating::Named(hazard),
+        None if is_mostly_written && has_good_subgroup => Rating::Mixed,
+        None if is_mostly_written => Rating::MostlyWritten(hazard_in_writes(kept)),
+        None if kept.reads < MIN_READS => Rating::RarelyRead,
+        None => Rating::Cache,
     }
 }
 
@@ -125,25 +125,25 @@ impl Tree {
     /// Returns whether one subgroup has nearly all reads and is the more natural prefix, as `my_app:` is beside `my_`.
     fn defers_to_subgroup(&self) -> bool {
         let has_nearly_all =
-            |child: &Tree| child.verdict == Verdict::Cache && child.kept.reads * 50 >= self.kept.reads * 49;
+            |child: &Tree| child.rating == Rating::Cache && child.kept.reads * 50 >= self.kept.reads * 49;
         !self.group.prefix.ends_with(b":") && self.children.iter().any(has_nearly_all)
     }
 
     fn reason(&self) -> &'static str {
-        match self.verdict {
-            Verdict::Cache if self.kept.session_writes > 0 => {
+        match self.rating {
+            Rating::Cache if self.kept.session_writes > 0 => {
                 "mostly read, but some keys look like sessions: give those a prefix of their own"
             }
-            Verdict::Cache if self.kept.counter_writes > 0 => {
+            Rating::Cache if self.kept.counter_writes > 0 => {
                 "mostly read, but some keys look like a limiter's counters: give those a prefix of their own"
             }
-            Verdict::Cache => "mostly read",
-            Verdict::Named(Hazard::Lock) | Verdict::MostlyWritten(Some(Hazard::Lock)) => "looks like locks",
-            Verdict::Named(Hazard::Session) | Verdict::MostlyWritten(Some(Hazard::Session)) => "looks like sessions",
-            Verdict::Named(Hazard::Limiter) => "looks like a limiter",
-            Verdict::MostlyWritten(Some(Hazard::Limiter)) => "mostly written, like a limiter or a counter",
-            Verdict::MostlyWritten(None) | Verdict::Mixed => "mostly written",
-            Verdict::RarelyRead => "too few reads",
+            Rating::Cache => "mostly read",
+            Rating::Named(Hazard::Lock) | Rating::MostlyWritten(Some(Hazard::Lock)) => "looks like locks",
+            Rating::Named(Hazard::Session) | Rating::MostlyWritten(Some(Hazard::Session)) => "looks like sessions",
+            Rating::Named(Hazard::Limiter) => "looks like a limiter",
+            Rating::MostlyWritten(Some(Hazard::Limiter)) => "mostly written, like a limiter or a counter",
+            Rating::MostlyWritten(None) | Rating::Mixed => "mostly written",
+            Rating::RarelyRead => "too few reads",
         }
     }
 }
@@ -159,7 +159,7 @@ impl Advice {
             }
             Inherited::Cached => (inherited, "under a wider prefix"),
             Inherited::Nothing if tree.is_left_out => (Inherited::LeftOut(tree.reason()), tree.reason()),
-            Inherited::Nothing if tree.verdict != Verdict::Cache => (inherited, tree.reason()),
+            Inherited::Nothing if tree.rating != Rating::Cache => (inherited, tree.reason()),
             Inherited::Nothing if tree.defers_to_subgroup() => (inherited, "a longer prefix has its reads"),
             Inherited::Nothing if self.prefixes.len() == MAX_PREFIXES => (inherited, "too few reads"),
             Inherited::Nothing => {

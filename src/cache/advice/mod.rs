@@ -3,7 +3,8 @@
 //! A *group* is the keys that start with the same segments, such as `wp:` or `wp:posts:`. A key is in one group for
 //! each of its leading segments. A sample of the calls is counted by group, in shared memory of a fixed size.
 //!
-//! Keys can hold personal data. So a group that only a few keys share is never shown.
+//! Keys can hold personal data. So a group that only a few keys share is never shown, nor one that looks like
+//! one person's.
 //!
 //! | File | Contents |
 //! | --- | --- |

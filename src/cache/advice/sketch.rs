@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{Pod, Zeroable};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::segments::{LONGEST_PREFIX, hazard_named_by, prefixes_of, split_last};
+use super::segments::{LONGEST_PREFIX, ends_in_token, hazard_named_by, prefixes_of, split_last};
 use crate::system::mapping::Mapping;
 use crate::system::random_index;
 
@@ -21,6 +21,8 @@ const BUCKETS: usize = 512;
 const SLOTS_PER_BUCKET: usize = 4;
 /// A group is shown only if it has had this many different keys.
 const MIN_KEYS: u32 = 5;
+/// A subgroup is shown only if it has at least one in this many of its group's calls.
+const MAX_SUBGROUPS: u64 = 200;
 const COUNT_WORDS: usize = size_of::<Counts>() / 8;
 const PREFIX_WORDS: usize = (LONGEST_PREFIX + 1) / 8;
 
@@ -126,8 +128,6 @@ impl Sketch {
     }
 
     /// Returns the user's groups that may be shown, sorted by prefix.
-    ///
-    /// A group of few keys may be shown only if all that it adds to such a group is a word such as `lock`.
     pub fn groups(&self, user: u32) -> Vec<Group> {
         let mut all: Vec<(Group, bool)> = Vec::new();
         for slot in self.buckets.all().iter().flatten() {
@@ -144,14 +144,26 @@ impl Sketch {
 
         let mut shown: Vec<Group> = Vec::new();
         for (group, has_many_keys) in all {
-            let (parent, _) = split_last(&group.prefix);
-            let is_parent_shown = || parent.is_empty() || shown.iter().any(|other| other.prefix == parent);
-            if has_many_keys || (hazard_named_by(&group.prefix).is_some() && is_parent_shown()) {
+            if may_be_shown(&group, has_many_keys, &shown) {
                 shown.push(group);
             }
         }
         shown
     }
+}
+
+/// Returns false for a group that may be one person's. `shown` has the groups that sort before it and are shown.
+fn may_be_shown(group: &Group, has_many_keys: bool, shown: &[Group]) -> bool {
+    let (start, _) = split_last(&group.prefix);
+    if start.is_empty() {
+        return (has_many_keys && !group.prefix.contains(&b'@')) || hazard_named_by(&group.prefix).is_some();
+    }
+    // Below a word such as `session` come the ids.
+    let parent = shown.iter().rfind(|other| other.prefix == start && hazard_named_by(&other.prefix).is_none());
+    let Some(parent) = parent else { return false };
+    let is_one_of_few = group.counts.calls() * MAX_SUBGROUPS >= parent.counts.calls();
+    let looks_personal = group.prefix.contains(&b'@') || ends_in_token(&group.prefix);
+    hazard_named_by(&group.prefix).is_some() || (has_many_keys && is_one_of_few && !looks_personal)
 }
 
 impl Slot {

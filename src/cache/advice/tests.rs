@@ -39,8 +39,16 @@ fn the_widest_good_group_is_chosen_and_the_bad_ones_under_it_are_excluded() {
 }
 
 #[test]
-fn a_segment_that_few_keys_share_is_not_shown() {
-    let advice = advice_for(&[("user:name#:cart", 5, 0), ("user:name#:lock:a", 5, 0), ("user:lock:all", 5, 0)]);
+fn a_segment_that_may_be_personal_is_not_shown() {
+    let advice = advice_for(&[
+        ("user:name#:cart", 500, 0),
+        ("user:name#:lock:a", 5, 0),
+        ("user:lock:all", 5, 0),
+        ("user:lock:ann:#", 500, 0),
+        ("user:ann@example.com:#", 500, 0),
+        ("user:k3j4h5g6f7d8s9a0q1w2e3r4t5:#", 500, 0),
+        ("user:rare:#", 1, 0),
+    ]);
     let shown: Vec<_> = advice.groups.iter().map(|group| &group.prefix[..]).collect();
     assert_eq!(shown, [&b"user:"[..], b"user:lock:"]);
 }
