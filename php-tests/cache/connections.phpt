@@ -101,12 +101,15 @@ scenarios([
         $redis = caching($proxy->addresses, ['persistent' => false]);
         same('new', takes(0.01, 0.3, fn () => $redis->get('c:changed')));
     },
-    'it is not parked where the server would buffer without limit' => function () use ($leaveParked) {
+    'it is not parked where the server could not bear the buffer' => function () use ($leaveParked) {
         $server = new Server();
         $server->call('ACL', 'SETUSER', 'ann', 'on', '>hers', '~*', '+@all', '-subscribe');
         $leaveParked(fn () => caching(["redis://ann:hers@$server->address"]));
         until('it is closed', fn () => $server->info('tracking_clients') === '0');
-        same(0, $server->call('CLIENT', 'KILL', 'TYPE', 'pubsub'));
+        $small = new Server(['--maxmemory', '64mb']);
+        $leaveParked(fn () => caching([$small->address]));
+        until('it is closed', fn () => $small->info('tracking_clients') === '0');
+        same(0, $small->call('CLIENT', 'KILL', 'TYPE', 'pubsub'));
     },
     'php-fpm workers that end after 10 requests' => function () {
         $server = new Server();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::memory::{Tracker, UncachedReason};
 use super::reader::{CacheScope, freshness_limits};
-use super::tracking::{POLL_INTERVAL, Purpose, TrackingConnector, warn_uncached};
+use super::tracking::{POLL_INTERVAL, StartReason, TrackingConnector, warn_uncached};
 use crate::command::Place;
 use crate::config::Server;
 use crate::exec::Executor;
@@ -28,7 +28,7 @@ impl TrackedRead<'_> {
     pub fn complete_takeover(&self, scope: &CacheScope, waited: &mut Duration) {
         let limits = || freshness_limits(&self.executor.options());
         if self.tracker.is_parked() && self.may_start_listener() && self.tracker.try_begin_takeover(limits()) {
-            self.start_listener(Purpose::TakeOver, scope, waited);
+            self.start_listener(StartReason::TakeOver, scope, waited);
         }
         let started = Instant::now();
         while self.tracker.awaits_takeover(Instant::now()) {
@@ -43,7 +43,7 @@ impl TrackedRead<'_> {
         let limits = || freshness_limits(&self.executor.options());
         if !self.tracker.is_healthy(limits()) {
             if self.may_start_listener() && self.tracker.try_begin_connect(limits()) {
-                self.start_listener(Purpose::Connect, scope, waited);
+                self.start_listener(StartReason::Connect, scope, waited);
             }
             if !self.tracker.is_healthy(limits()) {
                 return None;
@@ -53,7 +53,7 @@ impl TrackedRead<'_> {
             return Some(opened_at);
         }
         if self.may_start_listener() && self.tracker.try_begin_widening(Instant::now()) {
-            self.start_listener(Purpose::Widen, scope, waited);
+            self.start_listener(StartReason::Widen, scope, waited);
         }
         self.covered_by(scope)
     }
@@ -83,7 +83,7 @@ impl TrackedRead<'_> {
     }
 
     #[cold]
-    fn start_listener(&self, purpose: Purpose, scope: &CacheScope, waited: &mut Duration) {
+    fn start_listener(&self, start_reason: StartReason, scope: &CacheScope, waited: &mut Duration) {
         let options = self.executor.options();
         let address = self.executor.topology.shards().map(|shards| shards.address(self.place));
         let connector = TrackingConnector {
@@ -93,7 +93,7 @@ impl TrackedRead<'_> {
             max_heartbeat_age: options.heartbeat,
             connect_timeout: address.and_then(|address| address.connect_timeout).unwrap_or(options.connect_timeout),
             may_be_parked: shared_pool::may_leave_process(self.server),
-            purpose,
+            start_reason,
         };
         connector.spawn_and_wait(waited);
     }

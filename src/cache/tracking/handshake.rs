@@ -19,6 +19,9 @@ pub type StaticCommand = &'static [&'static [u8]];
 /// Switches to RESP3, and later serves as the heartbeat. Unlike PING, it needs no permission and reports the role.
 pub const HELLO: StaticCommand = &[b"HELLO", b"3"];
 const INFO_COMMANDSTATS: StaticCommand = &[b"INFO", b"commandstats"];
+const INFO_MEMORY: StaticCommand = &[b"INFO", b"memory"];
+/// Eight times the 32 MB that a server buffers for a subscriber by default.
+const MIN_MEMORY_TO_GO_UNREAD: u64 = 256 << 20;
 const CLUSTER_INFO: StaticCommand = &[b"CLUSTER", b"INFO"];
 /// The starts of the lines of `info_command`'s reply that must not change.
 const WATCHED_FIELDS: [&str; 3] = ["cmdstat_swapdb:", "cluster_state:", "cluster_current_epoch:"];
@@ -36,8 +39,9 @@ pub struct OpenError {
 pub struct Handshake {
     pub watched: WatchedState,
     pub features: Features,
-    /// Whether the server limits what it buffers for this connection, as it does for a subscriber.
-    pub has_output_limit: bool,
+    /// Whether the server can bear this connection while nobody reads it. It must limit what it buffers, as it does for
+    /// a subscriber, and that limit must be a small part of its `maxmemory`.
+    pub may_go_unread: bool,
     /// When `CLIENT TRACKING` was sent. Its reply counts as the first heartbeat.
     pub sent_at: Instant,
 }
@@ -77,7 +81,8 @@ pub fn perform(
     deadline: Instant,
 ) -> Result<Handshake, OpenError> {
     let mut socket = DeadlineSocket { socket, deadline };
-    let [hello, hpttl_info] = socket.pipeline(parser, [HELLO, &[b"COMMAND", b"INFO", b"HPTTL"]])?;
+    let [hello, hpttl_info, memory] =
+        socket.pipeline(parser, [HELLO, &[b"COMMAND", b"INFO", b"HPTTL"], INFO_MEMORY])?;
     check_accepted("HELLO 3", &hello)?;
     let features = Features {
         is_cluster_node: field(&hello, "mode") == Some(&Value::BulkString(b"cluster".to_vec())),
@@ -96,7 +101,14 @@ pub fn perform(
         socket.pipeline(parser, [&client_tracking, subscribe, info_command(features)])?;
     check_accepted("CLIENT TRACKING", &tracking)?;
     let watched = WatchedState { role: hash_of_role(&hello), watched_fields: hash_of_watched_fields(&info) };
-    Ok(Handshake { watched, features, has_output_limit: error_text(&subscribed).is_none(), sent_at })
+    let may_go_unread = error_text(&subscribed).is_none() && !has_little_memory(&memory);
+    Ok(Handshake { watched, features, may_go_unread, sent_at })
+}
+
+fn has_little_memory(info: &Value) -> bool {
+    let text: String = redis::from_redis_value_ref(info).unwrap_or_default();
+    let limit = text.lines().find_map(|line| line.strip_prefix("maxmemory:")?.parse::<u64>().ok());
+    limit.is_some_and(|limit| (1..MIN_MEMORY_TO_GO_UNREAD).contains(&limit))
 }
 
 /// Reads the reply to COMMAND INFO HPTTL. Where COMMAND is refused, only a version before 7.4 rules the feature out.

@@ -61,7 +61,7 @@ pub const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 /// Why a worker starts a listener thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum StartReason {
     /// There is no healthy connection.
     Connect,
     /// The connection lacks a prefix.
@@ -80,7 +80,7 @@ pub struct TrackingConnector {
     pub connect_timeout: Duration,
     /// False for TLS, if `redis_shard.shared_tls` keeps the keys in their process.
     pub may_be_parked: bool,
-    pub purpose: Purpose,
+    pub start_reason: StartReason,
 }
 
 impl TrackingConnector {
@@ -109,7 +109,7 @@ impl TrackingConnector {
     /// Runs the listener thread. Drops `done_sender` once the connection is open, or has failed to open.
     fn open_and_listen(self, done_sender: mpsc::Sender<()>) {
         let mut parser = Parser::new();
-        let takes_over = self.purpose == Purpose::TakeOver;
+        let takes_over = self.start_reason == StartReason::TakeOver;
         let taken_over = if takes_over { self.take_over() } else { None };
         if takes_over && taken_over.is_none() {
             self.tracker.end_takeover();
@@ -177,8 +177,7 @@ impl TrackingConnector {
         // The old listener, if there is one, then closes its connection.
         tracker.wake_listener();
 
-        // With no limit, the server would buffer invalidations without end while nobody reads them.
-        let may_be_parked = self.may_be_parked && is_portable && handshake.has_output_limit;
+        let may_be_parked = self.may_be_parked && is_portable && handshake.may_go_unread;
         let connection = TrackingConnection { socket, opened_at: coverage.opened_at, watched, login, may_be_parked };
         Ok(Listener::new(tracker.clone(), connection, registration, self.max_heartbeat_age))
     }
@@ -190,7 +189,10 @@ impl TrackingConnector {
             let is_listening = self.tracker.listener().is_alive() && self.tracker.opened_at() == previous.opened_at;
             is_listening && coverage.opened_at.elapsed() < CATCH_UP_TIMEOUT && !background::must_stop()
         };
-        while self.purpose == Purpose::Widen && previous.server_state == coverage.server_state && is_worth_waiting() {
+        while self.start_reason == StartReason::Widen
+            && previous.server_state == coverage.server_state
+            && is_worth_waiting()
+        {
             if self.tracker.has_caught_up_to(coverage.opened_at) {
                 return true;
             }
