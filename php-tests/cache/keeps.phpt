@@ -1,5 +1,12 @@
 --TEST--
 A write costs the cache only the entries that it may have changed
+--SKIPIF--
+<?php
+
+require __DIR__ . '/../support/bootstrap.php';
+
+needs('pcntl');
+?>
 --INI--
 redis_shard.cache_size=4M
 --FILE--
@@ -69,6 +76,43 @@ scenarios([
             same(1, (new RedisShard([$address], $options))->eval(ANY_KEY, ['any', 'c:key', 'new'], 1));
             same('new', $reader->get('c:key'));
         }
+    },
+    'asking which server it is makes no call fail' => function () use ($reader) {
+        fromCache(fn () => $reader->get('c:key'));
+        [$slow, $healthy, $frozen] = $servers = servers(3);
+        $proxy = new Support\Proxy($slow);
+        $proxy->set(delay: 0.6);
+        same(1, (new RedisShard($proxy->addresses, ['read_timeout' => 1.15]))->eval(ANY_KEY, ['a', 1]));
+        $healthy->call('SET', 'a', 1);
+        $frozen->freeze();
+        $redis = new RedisShard(addresses([$healthy, $frozen]), ['read_timeout' => 0.3]);
+        holds(is_object(outcomeOf($redis->flushAll(...))), 'the frozen shard was flushed');
+        until('the healthy shard is flushed', fn () => $healthy->call('DBSIZE') === 0);
+    },
+    'a flush or a script is seen after the address has moved to another server' => function () {
+        $writes = [fn ($redis) => $redis->flushAll(), fn ($redis) => $redis->eval(ANY_KEY, ['c:key', 'new'])];
+        foreach ($writes as $write) {
+            [$old, $new] = servers(2);
+            $proxy = new Support\Proxy($old);
+            $old->call('SET', 'c:key', 'old');
+            fromCache(fn () => caching($proxy->addresses)->get('c:key'));
+            $proxy->set(divertTo: $new->address);
+            $write($redis = caching($proxy->addresses));
+            same($new->call('GET', 'c:key') ?? false, $redis->get('c:key'));
+        }
+    },
+    'a flush is seen before its pipeline has ended' => function () {
+        $server = new Server();
+        $proxy = new Support\Proxy($server);
+        $redis = caching($proxy->addresses, ['heartbeat' => 30]);
+        $redis->set('c:key', 'old');
+        fromCache(fn () => $redis->get('c:key'));
+        $proxy->set(delay: 0.2);
+        $writer = forked(fn () => $redis->pipeline()->flushAll()->blPop(['go'], 30)->exec());
+        until('the flush has run', fn () => $server->call('DBSIZE') === 0);
+        same(false, $redis->get('c:key'));
+        $server->call('RPUSH', 'go', 1);
+        allSucceed($writer);
     },
     'a tracking connection that cannot learn its server obeys every barrier' => function () {
         $server = new Server();

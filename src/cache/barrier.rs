@@ -3,27 +3,33 @@
 //! After such a write, a *barrier* stops the hits of its server until the server has answered a later heartbeat. By
 //! then the write's invalidations have arrived.
 //!
-//! One server can have several names, so the writer's connection asks for the server's run id, once. Where the run id
-//! is unknown, the barrier stops the hits of all servers.
+//! One server can have several names, so the writer's connection is asked for the server's run id, once. That happens
+//! after the write, so the question can make no call fail. Where the run id stays unknown, the barrier stops the hits
+//! of all servers.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::NextStage;
-use super::memory::{self, Cache};
+use super::memory::{self, Cache, WrittenServer};
 use super::writes::may_write_other_keys;
-use crate::command::{Batch, Place, Routing};
-use crate::config::Server;
+use crate::command::{Batch, Place, Request, Routing};
+use crate::config::Role;
 use crate::error::Result;
+use crate::exec::response::ServerResponse;
 use crate::exec::{CallOptions, Executor, Response};
-use crate::net::connection::identifies_server;
+use crate::net::connection::{UNKNOWN_RUN_ID, identifies_server};
 use crate::net::{ExchangeOptions, ServerBatch, exchange};
 use crate::system::{BoundedCache, Instant};
 
-const ANSWER_LIFETIME: Duration = Duration::from_secs(60);
+/// How long the answer may take, beyond twice the time of the write itself.
+const QUESTION_TIMEOUT: Duration = Duration::from_millis(100);
+/// A server that has not answered the question, such as a proxy that hangs up, is not asked again for this long.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
-/// Whether a server tells its run id, and until when that holds. The key is `Server::fingerprint`.
-static TELLS_RUN_ID: BoundedCache<u64, (bool, Instant)> = BoundedCache::empty();
+/// When a server may be asked again. The key is `Server::fingerprint`.
+static NEXT_QUESTION_AT: BoundedCache<u64, Instant> = BoundedCache::empty();
 
 pub fn is_needed_for(batch: &Batch) -> bool {
     batch.requests.iter().any(|request| may_write_other_keys(batch, request))
@@ -38,76 +44,66 @@ pub fn send_and_raise(
     next: NextStage<'_>,
 ) -> Result<Response> {
     let Some(cache) = memory::get() else { return next(batch, options) };
-    let mut servers = options.needs_run_id_of.to_vec();
-    if cache.has_any_listener() && executor.capabilities().keyless_commands {
-        servers.extend(servers_that_tell_run_id(executor, &places_of_writes(executor, batch, options), options));
+    invalidate_flushed_addresses(&cache, executor, batch, options);
+    let response = next(batch, options)?;
+    invalidate_flushed_addresses(&cache, executor, batch, options);
+
+    // While resharding, a response may lack the servers of an earlier run.
+    if response.server_responses.is_empty() || executor.topology.is_resharding() {
+        cache.raise_barrier(None, Instant::now());
     }
-    let response = next(batch, &CallOptions { needs_run_id_of: &servers, ..*options })?;
-    raise_for(&cache, &response);
+    // A question that fails could take a watch's connection with it.
+    let may_ask = cache.has_any_listener()
+        && executor.capabilities().keyless_commands
+        && options.watches.is_none_or(|watches| watches.is_empty());
+    for source in response.server_responses.iter().filter(|source| source.round_trip.connection.is_some()) {
+        let mut run_id = source.round_trip.run_id;
+        if run_id == UNKNOWN_RUN_ID && may_ask && !source.has_failed {
+            run_id = ask_for_run_id(executor, source);
+        }
+        let can_fail_over = source.server.role != Role::Unchecked || executor.topology.shards().is_none();
+        let written = WrittenServer { run_id, address: source.server.fingerprint, can_fail_over };
+        cache.raise_barrier(identifies_server(run_id).then_some(written), Instant::now());
+    }
     Ok(response)
 }
 
-fn raise_for(cache: &Cache, response: &Response) {
-    let now = Instant::now();
-    if response.server_responses.is_empty() {
-        cache.raise_barrier(None, now);
-    }
-    for source in &response.server_responses {
-        if source.round_trip.connection.is_some() {
-            cache.raise_barrier(Some(source.round_trip.run_id).filter(|&run_id| identifies_server(run_id)), now);
+/// Drops the entries of the addresses that the batch flushes. Like a written key, they are dropped before and after.
+fn invalidate_flushed_addresses(cache: &Cache, executor: &Executor, batch: &Batch, options: &CallOptions<'_>) {
+    for request in batch.requests.iter().filter(|request| batch.name(request).starts_with(b"FLUSH")) {
+        for place in places_of_keyless(executor, request, options) {
+            if let Some((server, _)) = executor.topology.known_primary(place) {
+                cache.invalidate_address(server.fingerprint);
+            }
         }
     }
 }
 
-/// Returns where the batch's requests are likely to go. A place that is missed only makes the barrier wider.
-fn places_of_writes(executor: &Executor, batch: &Batch, options: &CallOptions<'_>) -> Vec<Place> {
-    let locator = executor.locator(options.binding);
-    let mut places = Vec::new();
-    for request in &batch.requests {
-        let place_of_key = || batch.keys(request).next().map(|key| locator.place_of(key));
-        match request.routing.chosen_place().or_else(place_of_key) {
-            Some(place) => places.push(place),
-            None if options.binding.is_none() && matches!(request.routing, Routing::EveryShard(_)) => {
-                places.extend(executor.topology.known_node_places());
-            }
-            None => places.push(locator.keyless_place()),
-        }
+fn places_of_keyless(executor: &Executor, request: &Request, options: &CallOptions<'_>) -> Vec<Place> {
+    match request.routing {
+        Routing::At(place) => vec![place],
+        Routing::EveryShard(_) if options.binding.is_none() => executor.topology.known_node_places(),
+        _ => vec![executor.locator(options.binding).keyless_place()],
     }
-    places.sort_unstable();
-    places.dedup();
-    places
 }
 
-/// Returns the servers of `places` that may be asked for their run id on the connection of a write.
-///
-/// A proxy may hang up on that question. So a server that has not answered it lately is first asked in an exchange of
-/// its own, whose failure does no harm.
-fn servers_that_tell_run_id(executor: &Executor, places: &[Place], options: &CallOptions<'_>) -> Vec<Arc<Server>> {
+/// Returns the run id of the connection that `source` came on. Returns `UNKNOWN_RUN_ID` if the question fails or gets
+/// another connection, which may lead to another server.
+#[cold]
+fn ask_for_run_id(executor: &Executor, source: &ServerResponse) -> u64 {
     let now = Instant::now();
-    let mut telling: Vec<Arc<Server>> = Vec::new();
-    let mut questions: Vec<ServerBatch> = Vec::new();
-    for &place in places {
-        let Ok(route) = executor.route(place, options.deadline) else { continue };
-        match TELLS_RUN_ID.get(&route.server.fingerprint) {
-            Some((true, until)) if now < until => telling.push(route.server),
-            Some((false, until)) if now < until => {}
-            _ if questions.iter().any(|question| question.server == route.server) => {}
-            _ => {
-                let mut question = route.into_batch();
-                question.needs_run_id = true;
-                questions.push(question);
-            }
-        }
+    if NEXT_QUESTION_AT.get(&source.server.fingerprint).is_some_and(|next_at| now < next_at) {
+        return UNKNOWN_RUN_ID;
     }
-    if !questions.is_empty() {
-        exchange(&mut questions, ExchangeOptions::new(&executor.state.owner, options.deadline));
+    // A batch with no commands ends as soon as its connection has the run id.
+    let mut question = ServerBatch::new(Arc::clone(&source.server), QUESTION_TIMEOUT);
+    question.needs_run_id = true;
+    let timeout = QUESTION_TIMEOUT + Duration::from_nanos(source.round_trip.took_nanos) * 2;
+    exchange(slice::from_mut(&mut question), ExchangeOptions::new(&executor.state.owner, now + timeout));
+    if question.failure.is_some() {
+        NEXT_QUESTION_AT.set(source.server.fingerprint, now + PAUSE_AFTER_FAILURE);
+        return UNKNOWN_RUN_ID;
     }
-    for question in questions {
-        let has_told = question.failure.is_none() && identifies_server(question.round_trip.run_id);
-        TELLS_RUN_ID.set(question.server.fingerprint, (has_told, now + ANSWER_LIFETIME));
-        if has_told {
-            telling.push(Arc::clone(&question.server));
-        }
-    }
-    telling
+    let is_same_connection = question.round_trip.connection == source.round_trip.connection;
+    if is_same_connection { question.round_trip.run_id } else { UNKNOWN_RUN_ID }
 }

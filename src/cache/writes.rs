@@ -34,7 +34,7 @@ pub fn invalidate_written_keys(batch: &Batch) {
         for key in batch.keys(request) {
             cache.invalidate(key.full);
         }
-        // The server sends no invalidation for SWAPDB. It does for a flush, so a barrier is enough for that.
+        // The server sends no invalidation for SWAPDB. It does for a flush, which `barrier` handles.
         if request.is_keyless_write() && request.spec.routing == Routing::OneServer {
             cache.invalidate_all();
         }

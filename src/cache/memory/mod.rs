@@ -5,7 +5,7 @@
 //! | Counter | Rises when |
 //! | --- | --- |
 //! | The key's counter | A worker writes the key, or a server sends an invalidation for it |
-//! | The tracker's epoch | A tracking connection opens afresh, or its server reports a flush |
+//! | The tracker's epoch | A tracking connection opens afresh, a worker flushes its address, or its server reports a flush |
 //! | The global epoch | A worker sends SWAPDB |
 //!
 //! A reader takes the version before it sends its read, and stores the version with the reply. The entry is served only
@@ -38,6 +38,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use atomic::AtomicWord;
 use bytemuck::Zeroable;
@@ -65,6 +66,8 @@ const MAX_TRACKERS: usize = 4096;
 /// Several trackers may share an eventfd. That only causes spurious wakeups.
 const WAKEUP_FDS: usize = 8;
 const MAX_PARKED: usize = 256;
+/// Within this time after a failover, the old primary's listener has seen the new role or has timed out.
+const FAILOVER_WINDOW: Duration = Duration::from_secs(7);
 
 static CACHE: Mutex<Option<Arc<Cache>>> = Mutex::new(None);
 /// Whether `CACHE` is set. It can be read with no lock.
@@ -72,6 +75,16 @@ static IS_ON: AtomicBool = AtomicBool::new(false);
 
 /// For each of the cache's metrics: its name, whether it is a counter or else a gauge, its help text and its value.
 pub type Totals = [(&'static str, bool, &'static str, u64); 7];
+
+/// A server that has run a write whose keys are unknown.
+#[derive(Clone, Copy)]
+pub struct WrittenServer {
+    pub run_id: u64,
+    /// The `Server::fingerprint` that the writer has used.
+    pub address: u64,
+    /// Whether it is a primary under Sentinel or in a Cluster.
+    pub can_fail_over: bool,
+}
 
 /// The shared values that exist once for the whole cache.
 #[derive(Zeroable)]
@@ -199,7 +212,9 @@ impl Cache {
         let user = current_user();
         let redis_user = user_of(&server.credentials);
         let login = self.hasher.hash_one((user, &server.host, server.socket_file(), redis_user, &server.tls));
-        self.find_or_add_tracker(self.hasher.hash_one((login, settings)), user)
+        let tracker = self.find_or_add_tracker(self.hasher.hash_one((login, settings)), user)?;
+        tracker.note_server(server);
+        Some(tracker)
     }
 
     /// Returns a tracker of no server, which holds this Unix user's count of uncovered reads.
@@ -234,14 +249,31 @@ impl Cache {
         self.header().epoch.increment();
     }
 
-    /// Stops the hits of the redis-server with `run_id`, or with `None` those of all servers, until a heartbeat that is
+    /// Invalidates the entries of every tracker for the address with this `Server::fingerprint`.
+    pub fn invalidate_address(&self, address: u64) {
+        for tracker in self.assigned_trackers().filter(|tracker| tracker.has_address(address)) {
+            tracker.raise_epoch();
+        }
+    }
+
+    /// Stops the hits that a write on `written` may have made stale, or with `None` all hits, until a heartbeat that is
     /// sent after `now` has its reply.
     ///
     /// A tracker that changes to that server meanwhile needs no barrier, since it then raises its epoch.
-    pub fn raise_barrier(&self, run_id: Option<u64>, now: Instant) {
+    pub fn raise_barrier(&self, written: Option<WrittenServer>, now: Instant) {
+        let Some(WrittenServer { run_id, address, can_fail_over }) = written else {
+            return self.assigned_trackers().for_each(|tracker| tracker.raise_barrier(now));
+        };
+        // Just after a failover, other workers may still be served by the old primary's tracker. Its next heartbeat
+        // shows the change of role.
+        let is_settled = |tracker: &TrackerState| tracker.has_led_to_since(run_id, now - FAILOVER_WINDOW);
+        let may_follow_failover = can_fail_over && !self.assigned_trackers().any(is_settled);
         for tracker in self.assigned_trackers() {
-            if run_id.is_none_or(|run_id| tracker.may_lead_to(run_id)) {
+            if tracker.may_lead_to(run_id) || (may_follow_failover && tracker.can_fail_over()) {
                 tracker.raise_barrier(now);
+            } else if tracker.has_address(address) {
+                // The address has moved. The tracked server will send no invalidation.
+                tracker.raise_epoch();
             }
         }
     }

@@ -126,6 +126,8 @@ fn in_every_order_a_write_of_our_own_is_seen_once_it_has_returned() {
         let invalidate_all = || world.cache.invalidate_all();
         assert!(world.is_fresh_beside(&[&|| world.write(invalidate, invalidate)]));
         assert!(world.is_fresh_beside(&[&|| world.write(invalidate_all, invalidate_all)]));
+        let flush = || world.cache.invalidate_address(server().fingerprint);
+        assert!(world.is_fresh_beside(&[&|| world.write(flush, flush)]));
         assert!(!world.is_fresh_beside(&[&|| world.write(invalidate, || ())]));
     }
 }
@@ -187,10 +189,14 @@ fn in_every_order_a_script_is_seen_once_it_has_returned() {
         world.tracker.confirm_heartbeat(sent_at);
         true
     };
-    let script_on = |run_id| world.write(|| (), || world.cache.raise_barrier(run_id, world.now()));
-    assert!(world.is_fresh_beside(&[&listen, &|| script_on(Some(RUN_ID))]));
-    assert!(world.is_fresh_beside(&[&listen, &|| script_on(None)]));
-    assert!(!world.is_fresh_beside(&[&listen, &|| script_on(Some(RUN_ID + 1))]));
+    let script_on = |written| world.write(|| (), || world.cache.raise_barrier(written, world.now()));
+    let other = WrittenServer { run_id: RUN_ID + 1, address: 0, can_fail_over: false };
+    let under_another_name = WrittenServer { run_id: RUN_ID, ..other };
+    let behind_the_same_address = WrittenServer { address: server().fingerprint, ..other };
+    for written in [None, Some(under_another_name), Some(behind_the_same_address)] {
+        assert!(world.is_fresh_beside(&[&listen, &|| script_on(written)]));
+    }
+    assert!(!world.is_fresh_beside(&[&listen, &|| script_on(Some(other))]));
 }
 
 #[test]

@@ -31,8 +31,8 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 pub use login::LastLogin;
 use rustix::net::SocketAddrAny;
-pub use setup::identifies_server;
-use setup::{RunId, UNKNOWN_RUN_ID};
+use setup::RunId;
+pub use setup::{UNKNOWN_RUN_ID, identifies_server};
 use smallvec::SmallVec;
 
 use super::failure::{Cause, Failure};

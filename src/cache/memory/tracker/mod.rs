@@ -8,7 +8,7 @@ mod connection;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use bytemuck::Zeroable;
@@ -18,6 +18,7 @@ use super::atomic::AtomicWord;
 use super::coverage::CoverageRecord;
 use super::store::{EntryKey, Validity};
 use crate::buffer::Buffer;
+use crate::config::{Role, Server};
 use crate::net::connection::identifies_server;
 use crate::system::robust_futex::RobustFutex;
 use crate::system::{Instant, Throttle};
@@ -55,6 +56,10 @@ pub(super) struct TrackerState {
     takeover: AtomicWord,
     /// Held by the listener thread. The kernel releases it if the thread dies.
     listener: RobustFutex,
+    /// The `Server::fingerprint` of the server's address.
+    address: AtomicU64,
+    /// Whether a client has found this server through Sentinel.
+    is_under_sentinel: AtomicBool,
     /// The Unix user's id plus one, so that 0 means nobody.
     user: AtomicU32,
     /// `Features`, as bits.
@@ -151,6 +156,28 @@ impl TrackerState {
         own == run_id || !identifies_server(own)
     }
 
+    /// Returns whether the tracking connection has led to that redis-server from `since` until now.
+    pub fn has_led_to_since(&self, run_id: u64, since: Instant) -> bool {
+        self.has_listener() && self.run_id.load() == run_id && self.opened_at.load() < since.to_bits()
+    }
+
+    pub fn has_address(&self, address: u64) -> bool {
+        self.address.load(SeqCst) == address
+    }
+
+    pub fn can_fail_over(&self) -> bool {
+        self.is_under_sentinel.load(SeqCst) || self.features().is_cluster_node
+    }
+
+    fn features(&self) -> Features {
+        let bits = self.features.load(SeqCst);
+        Features { is_cluster_node: bits & 1 != 0, has_field_expiry: bits & 2 != 0 }
+    }
+
+    pub fn raise_epoch(&self) {
+        self.epoch.increment();
+    }
+
     pub fn raise_barrier(&self, now: Instant) {
         self.barrier.raise_to(now.to_bits());
     }
@@ -160,6 +187,17 @@ impl TrackerState {
 impl Tracker {
     pub(super) fn new(cache: Arc<Cache>, index: usize) -> Self {
         Self { state: &cache.trackers.all()[index], cache, index: index as u32 }
+    }
+
+    /// Records what a writer must know of the server. This comes before the first entry.
+    pub(super) fn note_server(&self, server: &Server) {
+        // Nothing is stored that is there already, since every read needs this CPU cache line.
+        if !self.state.has_address(server.fingerprint) {
+            self.state.address.store(server.fingerprint, SeqCst);
+        }
+        if server.role != Role::Unchecked && !self.state.is_under_sentinel.load(SeqCst) {
+            self.state.is_under_sentinel.store(true, SeqCst);
+        }
     }
 
     /// Looks up the reply to `command`. On a hit, appends the entry to `out`, and returns the range of the reply there.
@@ -280,8 +318,7 @@ impl Tracker {
     }
 
     pub fn features(&self) -> Features {
-        let bits = self.state.features.load(SeqCst);
-        Features { is_cluster_node: bits & 1 != 0, has_field_expiry: bits & 2 != 0 }
+        self.state.features()
     }
 
     /// Returns whether a connection leads to the same redis-server process as the tracking connection.
