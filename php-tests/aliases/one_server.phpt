@@ -1,5 +1,12 @@
 --TEST--
 On an alias, Redis behaves as on one server, or throws and says why
+--SKIPIF--
+<?php
+
+require __DIR__ . '/../support/bootstrap.php';
+
+needs('pcntl');
+?>
 --FILE--
 <?php
 

@@ -1,5 +1,12 @@
 --TEST--
 The timeouts of php.ini apply to every client and save path that sets none
+--SKIPIF--
+<?php
+
+require __DIR__ . '/../support/bootstrap.php';
+
+needs('pcntl');
+?>
 --FILE--
 <?php
 

@@ -3,7 +3,9 @@ redis-shard doctor reports what will differ from phpredis, and nothing else
 --SKIPIF--
 <?php
 
-extension_loaded('tokenizer') || exit('skip this PHP has no tokenizer');
+require __DIR__ . '/../support/bootstrap.php';
+
+needs('pcntl', 'tokenizer');
 ?>
 --FILE--
 <?php

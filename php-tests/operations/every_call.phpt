@@ -1,5 +1,12 @@
 --TEST--
 onEveryCall() tells of the calls of every client in a request
+--SKIPIF--
+<?php
+
+require __DIR__ . '/../support/bootstrap.php';
+
+needs('pcntl');
+?>
 --INI--
 redis_shard.cache_size=1M
 redis_shard.cache_prefixes=c:

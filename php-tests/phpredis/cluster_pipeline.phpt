@@ -1,5 +1,12 @@
 --TEST--
 RedisCluster has pipelines, which go to all nodes at once
+--SKIPIF--
+<?php
+
+require __DIR__ . '/../support/bootstrap.php';
+
+needs('pcntl');
+?>
 --FILE--
 <?php
 

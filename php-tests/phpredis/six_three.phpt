@@ -1,5 +1,12 @@
 --TEST--
 Code for phpredis 6.3 works, and with redis_shard.phpredis=6.3 its methods are declared
+--SKIPIF--
+<?php
+
+require __DIR__ . '/../support/bootstrap.php';
+
+needs('pcntl');
+?>
 --FILE--
 <?php
 
