@@ -6,7 +6,6 @@ declare(strict_types=1);
 // a visitor gets nothing.
 
 if (!isset($_SERVER['REDIS_SHARD_REPORT'])) {
-    http_response_code(404);
     exit;
 }
 $hasAdvice = preg_match('/^\s*(1|on|yes|true)\s*$/i', (string) ini_get('redis_shard.cache_advice')) === 1;

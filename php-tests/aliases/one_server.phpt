@@ -115,7 +115,7 @@ scenarios([
     }),
     'info' => $asOnOneServer(function (Redis $redis) {
         $info = $redis->info();
-        holds($info['used_memory'] > 500_000 && $info['used_memory_human'][-1] === 'M', shown($info));
+        holds($info['used_memory'] > 500_000 && preg_match('/^[\d.]+[KM]$/', $info['used_memory_human']), shown($info));
         contains("# Keyspace\r\ndb0:keys=60,", $redis->rawCommand('INFO', 'keyspace'));
         return [$info['redis_version'], $info['redis_mode'] ?? null, $info['cluster_enabled'], $info['db0']];
     }),

@@ -39,8 +39,9 @@ scenarios([
         $server = new Server();
         $tenants = array_map(fn () => bin2hex(random_bytes(4)) . ':', range(1, 100));
         $clientOf = fn (string $tenant) => caching([$server->address], ['prefix' => $tenant, 'heartbeat' => 30]);
+        // All are written first, since keys can share a version.
+        array_map(fn ($tenant) => $server->call('SET', "{$tenant}c:key", $tenant), $tenants);
         foreach ($tenants as $tenant) {
-            $server->call('SET', "{$tenant}c:key", $tenant);
             fromCache(fn () => $clientOf($tenant)->get('c:key'));
         }
         $readAll = fn () => array_map(fn ($tenant) => $clientOf($tenant)->get('c:key'), $tenants);

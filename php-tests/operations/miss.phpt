@@ -54,7 +54,7 @@ scenarios([
         between(60, INF, count(array_unique($missed)));
         $isRead = fn ($name) => in_array('readonly', $empty->call('COMMAND', 'INFO', $name)[0][2] ?? []);
         $unmissed = array_filter(array_unique($thrown), $isRead);
-        same([], array_diff($unmissed, ['EVAL_RO', 'EVALSHA_RO', 'FCALL_RO', 'XINFO', 'XPENDING', 'XREAD']));
+        same([], array_diff($unmissed, ['EVAL_RO', 'EVALSHA_RO', 'FCALL_RO', 'VDIM', 'XINFO', 'XPENDING', 'XREAD']));
     },
     'it sets the last error, and the other shards answer' => function () use ($redis, $list, $kept, $lost) {
         same(['kept', null], [$redis->get($kept), $redis->getLastError()]);

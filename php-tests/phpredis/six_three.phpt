@@ -104,7 +104,7 @@ scenarios(($server->isAtLeast('8.0') ? $onRedis8 : []) + [
     },
     'what each setting declares' => function () {
         $code = '$counts = array_map(fn ($class) => count(get_class_methods($class)), ["Redis", "RedisCluster"]);
-            $returns = method_exists("Redis", "vadd") ? (new ReflectionMethod("Redis::vadd"))->getReturnType() : "";
+            $returns = method_exists("Redis", "vadd") ? (new ReflectionMethod("Redis", "vadd"))->getReturnType() : "";
             echo json_encode([phpversion("redis"), $counts, "$returns", method_exists(new Redis(), "vadd")]);';
         $with = fn (string $setting) => json_decode(
             Process::php($code, [], ['redis_shard.phpredis' => $setting])->finish()
