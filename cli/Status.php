@@ -36,8 +36,8 @@ final class Status extends ClientCommand
 
     public function __construct(Arguments $arguments, Target $target, mixed $configured)
     {
-        $host = $configured instanceof \Redis ? strtolower((string) $configured->getHost()) : null;
-        if (in_array($host, array_map(strtolower(...), RedisShard::aliases()), true)) {
+        $host = $configured instanceof \Redis ? (string) $configured->getHost() : null;
+        if ($host !== null && Target::isAlias($host)) {
             $configured = RedisShard::alias($host, ['db' => $configured->getDBNum(), 'auth' => $configured->getAuth()]);
         }
         if (PhpredisServer::isClient($configured)) {

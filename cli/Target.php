@@ -25,7 +25,7 @@ final class Target
     {
         $word = $arguments->takeWord('/\.php$/') ?? throw new UsageError('The alias or CONFIG.php is missing');
         $aliases = RedisShard::aliases();
-        if (!is_file($word) && in_array(strtolower($word), array_map(strtolower(...), $aliases), true)) {
+        if (!is_file($word) && self::isAlias($word)) {
             return new self(null, $word, $arguments);
         }
         if (!is_file($word) && $takesAddresses && self::isAddress($word)) {
@@ -42,6 +42,11 @@ final class Target
         }
         self::refuseAliasOptions($arguments);
         return new self(realpath($word), null, $arguments);
+    }
+
+    public static function isAlias(string $name): bool
+    {
+        return in_array(strtolower($name), array_map(strtolower(...), RedisShard::aliases()), true);
     }
 
     /** A bare word is more likely a misspelt alias than a host. */

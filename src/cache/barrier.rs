@@ -70,7 +70,7 @@ pub fn send_and_raise(
 
 /// Drops the entries of the addresses that the batch flushes. Like a written key, they are dropped before and after.
 fn invalidate_flushed_addresses(cache: &Cache, executor: &Executor, batch: &Batch, options: &CallOptions<'_>) {
-    for request in batch.requests.iter().filter(|request| batch.name(request).starts_with(b"FLUSH")) {
+    for request in batch.requests.iter().filter(|request| batch.is_flush(request)) {
         for place in places_of_keyless(executor, request, options) {
             if let Some((server, _)) = executor.topology.known_primary(place) {
                 cache.invalidate_address(server.fingerprint);

@@ -55,7 +55,7 @@ use std::ops::Range;
 use lookup::BatchLookup;
 pub use memory::{LARGEST, SMALLEST, is_on, size, start, stop, totals};
 pub use reader::CacheReader;
-use reader::{CacheMode, freshness_limits, place_of_read};
+use reader::{CacheMode, freshness_limits, is_cacheable_batch, place_of_read};
 pub use writes::invalidate_around;
 
 use crate::command::{Batch, Place};
@@ -166,8 +166,7 @@ fn read_and_invalidate(
         writes::invalidate_written_keys(batch);
         response
     };
-    let may_read = batch.transactions.is_empty() && !batch.blocks;
-    if may_read
+    if is_cacheable_batch(batch)
         && let Some(reader) = reader
         && let Some(response) = serve_hits_and_send_misses(executor, reader, batch, options, &send)
     {

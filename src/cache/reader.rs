@@ -138,6 +138,12 @@ fn starts_with_any(key: &[u8], prefixes: &[Vec<u8>]) -> bool {
     prefixes.iter().any(|prefix| key.iter().take(prefix.len()).eq(prefix))
 }
 
+/// Returns false for a batch that has a transaction or a blocking command. The cache answers none of its reads.
+#[inline(always)]
+pub fn is_cacheable_batch(batch: &Batch) -> bool {
+    batch.transactions.is_empty() && !batch.blocks
+}
+
 /// How a request's reply is cached.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CacheMode {

@@ -195,6 +195,11 @@ impl Batch {
         name_of(&self.bytes[request.wire.clone()])
     }
 
+    /// Returns whether the request is FLUSHDB or FLUSHALL.
+    pub fn is_flush(&self, request: &Request) -> bool {
+        self.name(request).starts_with(b"FLUSH")
+    }
+
     /// Returns the position of the timeout among the arguments, or `None` if the request does not block.
     #[inline]
     pub fn timeout_position(&self, request: &Request) -> Option<usize> {

@@ -79,9 +79,14 @@ impl CacheOptions {
 /// from redis-cli.
 pub fn prefixes_on_server(prefixes: &[Vec<u8>], key_prefix: &[u8]) -> Vec<Vec<u8>> {
     let mut all: Vec<_> = prefixes.iter().flat_map(|prefix| [prefix.clone(), [key_prefix, prefix].concat()]).collect();
-    all.sort();
-    all.dedup_by(|longer, shorter| longer.starts_with(shorter));
+    remove_covered_prefixes(&mut all);
     all
+}
+
+/// Sorts the prefixes, and removes each prefix that starts with another.
+pub fn remove_covered_prefixes(prefixes: &mut Vec<Vec<u8>>) {
+    prefixes.sort();
+    prefixes.dedup_by(|longer, shorter| longer.starts_with(shorter));
 }
 
 /// Parses a list or a comma-separated string. A `*` at the end of a prefix is dropped, so `*` alone matches every key.

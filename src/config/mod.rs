@@ -41,7 +41,7 @@ mod tls;
 
 pub use address::{Address, Defaults, MAX_ADDRESSES, Sentinel, Source, parse_addresses, parse_client_name};
 pub use address_text::parse_db;
-pub use cache::{CacheOptions, MAX_PREFIXES, parse_prefixes, prefixes_on_server};
+pub use cache::{CacheOptions, MAX_PREFIXES, parse_prefixes, prefixes_on_server, remove_covered_prefixes};
 pub use companions::Companions;
 pub use format::{Format, Packing, Serializer};
 pub use lock::{LockOptions, LockServer};

@@ -15,7 +15,7 @@ pub fn is_sweep(batch: &Batch) -> bool {
     let ([request], []) = (&batch.requests[..], &batch.transactions[..]) else { return false };
     matches!(request.routing, Routing::EveryShard(_))
         && request.access == Access::Write
-        && (request.spec.is_script || batch.name(request).starts_with(b"FLUSH"))
+        && (request.spec.is_script || batch.is_flush(request))
 }
 
 /// Calls `run` twice. Returns the first response, with the larger of two counts, unless a later step has failed.

@@ -28,7 +28,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub use choice::{Advice, AdvisedGroup};
 use sketch::{Counts, Sketch};
 
-use super::reader::CacheMode;
+use super::reader::{CacheMode, is_cacheable_batch};
 use crate::command::{Access, Batch, Key, Request, Words};
 use crate::exec::{Outcome, Response, Span};
 use crate::system::{Mutex, current_user, random_index};
@@ -117,8 +117,8 @@ impl Sample {
 
     #[cold]
     fn add_batch(&self, batch: &Batch, response: &Response) {
-        // A batch with a transaction never reads from the cache, and its outcomes are not one for each request.
-        let may_read_cache = batch.transactions.is_empty() && !batch.blocks;
+        // Only a cacheable batch is sure to have one outcome for each request.
+        let may_read_cache = is_cacheable_batch(batch);
         for (index, request) in batch.requests.iter().enumerate() {
             if request.access == Access::Write {
                 for key in batch.keys(request) {

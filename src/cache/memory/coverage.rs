@@ -7,6 +7,7 @@ use bytemuck::Zeroable;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::atomic::AtomicWord;
+use crate::config::remove_covered_prefixes;
 use crate::system::Instant;
 
 /// Each prefix takes one byte for its length, and then its own bytes.
@@ -50,8 +51,7 @@ pub fn folded_union(tracked: &[Vec<u8>], wanted: &[Vec<u8>]) -> Vec<Vec<u8>> {
         for prefix in &mut prefixes {
             prefix.truncate(length);
         }
-        prefixes.sort();
-        prefixes.dedup_by(|longer, shorter| longer.starts_with(shorter));
+        remove_covered_prefixes(&mut prefixes);
         let encoded_size: usize = prefixes.iter().map(|prefix| 1 + prefix.len()).sum();
         if prefixes.len() <= max_count && encoded_size <= MAX_ENCODED_SIZE {
             break;

@@ -75,7 +75,7 @@ impl Tracker {
         let bits = u32::from(features.is_cluster_node) | u32::from(features.has_field_expiry) << 1;
         self.state.features.store(bits, SeqCst);
         self.state.logged_reasons.store(0, Relaxed);
-        self.state.epoch.increment();
+        self.state.raise_epoch();
         self.publish(coverage);
     }
 
@@ -144,7 +144,7 @@ impl Tracker {
     pub fn apply_invalidation(&self, key: Option<&[u8]>) {
         match key {
             Some(key) => self.cache.invalidate(key),
-            None => self.state.epoch.increment(),
+            None => self.state.raise_epoch(),
         }
         self.state.counters.invalidations.fetch_add(1, Relaxed);
     }
