@@ -38,6 +38,7 @@ impl AddressList {
         };
         let text = texts.split('&').map(str::trim).collect::<Vec<_>>().join("&");
         let is_separator = |letter: char| letter == ',' || letter.is_whitespace();
+        let has_password = may_hold_password(&text);
         let mut shards = Vec::new();
         let mut seeds = Vec::new();
         let mut follows_password = false;
@@ -45,7 +46,6 @@ impl AddressList {
             let (location, query) =
                 if is_only_parameters(entry) { ("", entry) } else { entry.split_once('?').unwrap_or((entry, "")) };
             let parameters = parse_query(query);
-            let has_password = may_hold_password(&text);
             if follows_password && !is_clearly_an_address(location) {
                 let problem = "an entry after a password needs a port or a scheme";
                 return Err(Error::value(format!("{problem}; {ENCODING_HINT}")));

@@ -29,8 +29,8 @@ pub fn route_last_request(executor: &Executor, batch: &mut Batch) -> Result<()> 
     }
     let is_listed_in = |list| is_listed_in(list, name, arguments.at(0));
     let is_script = name.starts_with(b"EVAL") || name.starts_with(b"FCALL");
-    let has_tag = batch.keys(&request).any(|key| tag_or_key(key.full) != key.full);
-    let lists_keys = is_script && script::covers_all_keys(name, arguments.at(0)) && !has_tag;
+    let has_tag = || batch.keys(&request).any(|key| tag_or_key(key.full) != key.full);
+    let lists_keys = is_script && script::covers_all_keys(name, arguments.at(0)) && !has_tag();
     request.routing = match request.spec.routing {
         // A raw command is not split by itself.
         split @ Routing::Split(_) if has_keys && arguments.count() % request.spec.keys.width() == 0 => split,
