@@ -63,9 +63,10 @@ impl TrackedRead<'_> {
         let latest = self.tracker.opened_at();
         let options = self.executor.options();
         if scope.tracked(self.server, &options).covered_by != Some(latest) {
-            self.tracker
-                .coverage()
-                .filter(|coverage| coverage.opened_at == latest && coverage.covers(&scope.prefixes))?;
+            let coverage = self.tracker.coverage()?;
+            if coverage.opened_at != latest || !coverage.covers(&scope.prefixes) {
+                return None;
+            }
             scope.tracked(self.server, &options).covered_by = Some(latest);
         }
         Some(latest)

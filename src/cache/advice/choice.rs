@@ -3,14 +3,16 @@
 //! Groups nest, so they form trees. Each group is judged by its counts less those of its subgroups that are left out.
 //! The widest group that is worth caching is chosen, and what is left out below it is excluded.
 
+use std::cmp::Reverse;
+
 use super::segments::{Hazard, hazard_named_by};
 use super::sketch::{Counts, Group};
 use crate::config::MAX_PREFIXES;
 
 /// A group with fewer reads is not worth a prefix.
 const MIN_READS: u64 = 10;
-/// A mostly written subgroup is excluded only if it has one in this many of all calls. A group that is still being
-/// filled for the first time has fewer.
+/// A mostly written subgroup is excluded only if its writes are one in this many of the busiest group's calls. A group
+/// that is still being filled for the first time has fewer writes.
 const SHARE_WORTH_EXCLUDING: u64 = 100;
 
 #[derive(Default)]
@@ -63,10 +65,10 @@ enum Inherited {
 
 /// `groups` must be sorted by prefix.
 pub fn choose(groups: Vec<Group>) -> Advice {
-    let all_calls = groups.iter().map(|group| group.counts.calls()).max().unwrap_or(0);
+    let busiest_group_calls = groups.iter().map(|group| group.counts.calls()).max().unwrap_or(0);
     let mut advice = Advice::default();
-    let mut trees = trees_under(b"", &mut groups.into_iter().peekable(), all_calls);
-    trees.sort_by_key(|tree| u64::MAX - tree.kept.reads);
+    let mut trees = trees_under(b"", &mut groups.into_iter().peekable(), busiest_group_calls);
+    trees.sort_by_key(|tree| Reverse(tree.kept.reads));
     for tree in trees {
         advice.add(tree, Inherited::Nothing);
     }
@@ -78,19 +80,20 @@ pub fn choose(groups: Vec<Group>) -> Advice {
 fn trees_under(
     prefix: &[u8],
     groups: &mut std::iter::Peekable<std::vec::IntoIter<Group>>,
-    all_calls: u64,
+    busiest_group_calls: u64,
 ) -> Vec<Tree> {
     let mut trees = Vec::new();
     while let Some(group) = groups.next_if(|group| group.prefix.starts_with(prefix)) {
-        let children = trees_under(&group.prefix, groups, all_calls);
+        let children = trees_under(&group.prefix, groups, busiest_group_calls);
         let mut kept = group.counts;
         for child in &children {
-            kept = kept.combined(child.group.counts.combined(child.kept, u64::saturating_sub), u64::saturating_sub);
+            let left_out = child.group.counts.saturating_sub(child.kept);
+            kept = kept.saturating_sub(left_out);
         }
         let rating = rating_of(&group.prefix, kept, &children);
         let is_left_out = match rating {
             Rating::Named(_) => true,
-            Rating::MostlyWritten(_) => kept.writes * SHARE_WORTH_EXCLUDING >= all_calls,
+            Rating::MostlyWritten(_) => kept.writes * SHARE_WORTH_EXCLUDING >= busiest_group_calls,
             _ => false,
         };
         let kept = if is_left_out { Counts::default() } else { kept };

@@ -6,6 +6,7 @@
 //! Workers race without locks, so a count can be a little off. A slot's id is a hash of its prefix, so a prefix that is
 //! half written is never shown.
 
+use std::cmp::Reverse;
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,11 +70,11 @@ impl Counts {
         self.reads + self.writes
     }
 
-    /// Combines each count with the same count of `other`.
-    pub fn combined(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+    /// Subtracts each count of `other` from the same count of `self`.
+    pub fn saturating_sub(self, other: Self) -> Self {
         let others: [u64; COUNT_WORDS] = bytemuck::cast(other);
         let own: [u64; COUNT_WORDS] = bytemuck::cast(self);
-        bytemuck::cast(std::array::from_fn::<_, COUNT_WORDS, _>(|index| combine(own[index], others[index])))
+        bytemuck::cast(std::array::from_fn::<_, COUNT_WORDS, _>(|index| own[index].saturating_sub(others[index])))
     }
 }
 
@@ -139,7 +140,7 @@ impl Sketch {
             }
         }
         // Two workers may have given one group a slot each. The busier one is kept.
-        all.sort_by_key(|(group, _)| (group.prefix.clone(), u64::MAX - group.counts.calls()));
+        all.sort_by_key(|(group, _)| (group.prefix.clone(), Reverse(group.counts.calls())));
         all.dedup_by(|(later, _), (earlier, _)| later.prefix == earlier.prefix);
 
         let mut shown: Vec<Group> = Vec::new();

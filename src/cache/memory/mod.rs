@@ -262,7 +262,10 @@ impl Cache {
     /// A tracker that changes to that server meanwhile needs no barrier, since it then raises its epoch.
     pub fn raise_barrier(&self, written: Option<WrittenServer>, now: Instant) {
         let Some(WrittenServer { run_id, address, can_fail_over }) = written else {
-            return self.assigned_trackers().for_each(|tracker| tracker.raise_barrier(now));
+            for tracker in self.assigned_trackers() {
+                tracker.raise_barrier(now);
+            }
+            return;
         };
         // Just after a failover, other workers may still be served by the old primary's tracker. Its next heartbeat
         // shows the change of role.

@@ -119,7 +119,8 @@ impl Listener {
         }
     }
 
-    /// After either, the next miss gets a connection again.
+    /// Parks the connection if the process is ending, and otherwise closes the connection. The next miss then takes the
+    /// parked connection over, or opens another.
     fn close_or_park(self) {
         let is_ready = self.parking_deadline.is_some() && self.can_be_parked_now();
         let TrackingConnection { socket, opened_at, watched, login, .. } = self.connection;

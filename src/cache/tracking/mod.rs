@@ -185,14 +185,14 @@ impl TrackingConnector {
     /// Waits until the listener of `previous` has applied every invalidation that the new connection is too late for.
     /// Returns false if it does not, or if the server has changed.
     fn can_continue(&self, previous: &Coverage, coverage: &Coverage) -> bool {
+        if self.start_reason != StartReason::Widen || previous.server_state != coverage.server_state {
+            return false;
+        }
         let is_worth_waiting = || {
             let is_listening = self.tracker.listener().is_alive() && self.tracker.opened_at() == previous.opened_at;
             is_listening && coverage.opened_at.elapsed() < CATCH_UP_TIMEOUT && !background::must_stop()
         };
-        while self.start_reason == StartReason::Widen
-            && previous.server_state == coverage.server_state
-            && is_worth_waiting()
-        {
+        while is_worth_waiting() {
             if self.tracker.has_caught_up_to(coverage.opened_at) {
                 return true;
             }

@@ -65,7 +65,7 @@ pub fn take(tracker: &Tracker) -> Option<(Stream, ConnectionState)> {
             let info: ParkedInfo = bytemuck::cast(bytes);
             let is_own = info.tracker == u64::from(tracker.index());
             let is_too_old = Instant::from_bits(info.parked_at).elapsed() > LONGEST_PARKED;
-            if is_own && (info.state.opened_at == tracker.opened_at().to_bits()) {
+            if is_own && info.state.opened_at == tracker.opened_at().to_bits() {
                 return (!is_too_old).then(|| (Stream::from_connected(socket, info.tls_keys), info.state));
             }
             if !is_own && !is_too_old {
