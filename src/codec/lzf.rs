@@ -1,5 +1,8 @@
 //! phpredis's LZF format: a bare stream, which does not state its expanded size.
 
+/// The stack that liblzf needs to compress. Its hash table alone takes 256 kB there.
+const STACK_SIZE: usize = 320 << 10;
+
 pub fn compress(bytes: &[u8]) -> Option<Vec<u8>> {
     // liblzf needs at least one byte, and reads two before it checks the length. So one byte is encoded here.
     if let [] | [_] = bytes {
@@ -9,10 +12,21 @@ pub fn compress(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut packed = vec![0; bytes.len() + bytes.len() / 25 + 128];
     let length = bytes.len().try_into().ok()?;
     let capacity = packed.len().try_into().ok()?;
-    // SAFETY: `bytes` has `length` bytes and `packed` has `capacity` bytes, and the two buffers do not overlap.
-    let written = unsafe { lzf_sys::lzf_compress(bytes.as_ptr().cast(), length, packed.as_mut_ptr().cast(), capacity) };
+    let written = with_enough_stack(|| {
+        // SAFETY: `bytes` has `length` bytes and `packed` has `capacity` bytes, and the two buffers do not overlap.
+        unsafe { lzf_sys::lzf_compress(bytes.as_ptr().cast(), length, packed.as_mut_ptr().cast(), capacity) }
+    });
     packed.truncate(written as usize);
     (written > 0).then_some(packed)
+}
+
+/// Runs the work on a new stack if the thread's own is too small. musl gives a thread only 128 kB.
+fn with_enough_stack<T>(work: impl FnOnce() -> T) -> T {
+    thread_local! {
+        static IS_MAIN_THREAD: bool = rustix::thread::gettid() == rustix::process::getpid();
+    }
+    // The main thread's stack grows on demand, and musl reports only its present size.
+    if IS_MAIN_THREAD.with(bool::clone) { work() } else { stacker::maybe_grow(STACK_SIZE, STACK_SIZE, work) }
 }
 
 /// Adds up the lengths of the stream's literal runs and back references. Returns `None` if the stream is empty or

@@ -49,3 +49,12 @@ fn counters_are_never_taken_for_compressed_values() {
         }
     }
 }
+
+#[test]
+fn a_thread_with_the_stack_size_of_musl_can_compress() {
+    for compression in [Lzf, Lz4, Zstd] {
+        let round_trip = move || expanded(compression, &compression.compress(&[7; 5000], 0)?);
+        let thread = std::thread::Builder::new().stack_size(128 << 10).spawn(round_trip);
+        assert_eq!(thread.ok().and_then(|thread| thread.join().ok()), Some(Some(vec![7; 5000])));
+    }
+}
