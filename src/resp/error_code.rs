@@ -121,15 +121,33 @@ impl ErrorLine<'_> {
     /// Whether twemproxy reports that a backend failed. It sends `ERR` followed by the system's text for an errno.
     pub fn is_backend_failure(self) -> bool {
         const HIGHEST_ERRNO: i32 = 133;
+        /// The proxy may run on another C library. These are the errors of sockets that glibc and musl word
+        /// differently, and twemproxy's own word for no errno.
+        const OTHER_TEXTS: [&str; 16] = [
+            "Address not available",
+            "Cannot allocate memory",
+            "Cannot assign requested address",
+            "Host is unreachable",
+            "Network dropped connection on reset",
+            "Network is unreachable",
+            "Network unreachable",
+            "No file descriptors available",
+            "No route to host",
+            "Operation timed out",
+            "Out of memory",
+            "Socket not connected",
+            "Software caused connection abort",
+            "Too many open files",
+            "Transport endpoint is not connected",
+            "unknown",
+        ];
         static TEXTS: std::sync::LazyLock<Vec<String>> = std::sync::LazyLock::new(|| {
             let text = |number| std::io::Error::from_raw_os_error(number).to_string();
             (0..=HIGHEST_ERRNO).map(|number| text(number).replace(&format!(" (os error {number})"), "")).collect()
         });
-        // The proxy may run on another C library, which has these texts instead.
-        let others = ["unknown", "Operation timed out", "Host is unreachable", "Network unreachable"];
         let Some(cause) = self.0.strip_prefix(b"ERR ") else { return false };
         cause.starts_with(b"Connection ")
-            || TEXTS.iter().map(String::as_str).chain(others).any(|text| text.as_bytes() == cause)
+            || TEXTS.iter().map(String::as_str).chain(OTHER_TEXTS).any(|text| text.as_bytes() == cause)
     }
 
     /// The slot, host and port of a MOVED or an ASK.

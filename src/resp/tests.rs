@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use redis::Value;
 
-use super::{AllocationCosts, Item, MAX_DEPTH, Reader, Reply, ScanError, Scanner, encode};
+use super::{AllocationCosts, ErrorLine, Item, MAX_DEPTH, Reader, Reply, ScanError, Scanner, encode};
 
 fn write_random(rng: &mut Rng, depth: usize, out: &mut Vec<u8>) {
     match rng.u8(..if depth == 0 { 6 } else { 9 }) {
@@ -122,4 +122,12 @@ fn commands_encode_as_the_oracle_does() {
         }
         assert_eq!(encode::packed(&words), expected.get_packed_command());
     }
+}
+
+#[test]
+fn a_proxy_on_either_c_library_can_report_a_failed_backend() {
+    for cause in ["No route to host", "Host is unreachable", "Socket not connected", "Too many open files"] {
+        assert!(ErrorLine(format!("ERR {cause}").as_bytes()).is_backend_failure(), "{cause}");
+    }
+    assert!(!ErrorLine(b"ERR syntax error").is_backend_failure());
 }
