@@ -9,7 +9,7 @@
 use std::cmp::Reverse;
 use std::io;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bytemuck::{Pod, Zeroable};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -104,7 +104,7 @@ impl Sketch {
     /// Returns `None` if the group has no slot, and has not won one this time.
     fn slot_for(&self, id: u64, prefix: &[u8], weight: u64) -> Option<&'static Slot> {
         let bucket = &self.buckets.all()[id as usize % BUCKETS];
-        if let Some(slot) = bucket.iter().find(|slot| slot.id.load(Relaxed) == id) {
+        if let Some(slot) = bucket.iter().find(|slot| slot.id.load(Acquire) == id) {
             return Some(slot);
         }
         let slot = bucket.iter().min_by_key(|slot| slot.load_counts().calls())?;
@@ -113,7 +113,8 @@ impl Sketch {
         if !wins {
             return None;
         }
-        // The id is stored last, so a worker that dies here leaves a slot that the next group takes.
+        // The id is stored last, so a worker that dies here leaves a slot that the next group takes. A worker that
+        // loads the new id also sees that the old group's counts are gone.
         slot.id.store(0, Relaxed);
         slot.key_bits.store(0, Relaxed);
         for count in &slot.counts {
@@ -124,7 +125,7 @@ impl Sketch {
         for (word, value) in slot.prefix.iter().zip(bytemuck::cast::<_, [u64; PREFIX_WORDS]>(padded)) {
             word.store(value, Relaxed);
         }
-        slot.id.store(id, Relaxed);
+        slot.id.store(id, Release);
         Some(slot)
     }
 
@@ -134,7 +135,7 @@ impl Sketch {
         for slot in self.buckets.all().iter().flatten() {
             let padded = slot.prefix.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes());
             let prefix: Vec<u8> = padded.take_while(|&byte| byte != 0).collect();
-            if slot.id.load(Relaxed) == id_of(user, &prefix) {
+            if slot.id.load(Acquire) == id_of(user, &prefix) {
                 let has_many_keys = slot.key_bits.load(Relaxed).count_ones() >= MIN_KEYS;
                 all.push((Group { prefix, counts: slot.load_counts() }, has_many_keys));
             }
