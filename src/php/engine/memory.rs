@@ -3,7 +3,10 @@
 use super::{api, globals};
 use crate::resp::AllocationCosts;
 
+/// A page of PHP's allocator.
 const PAGE: usize = 4096;
+/// Some kernels for arm64 have pages of 64 kB.
+const LARGEST_SYSTEM_PAGE: usize = if cfg!(target_arch = "x86_64") { 4096 } else { 64 << 10 };
 const CHUNK_PAGES: usize = 512;
 const CHUNK: usize = CHUNK_PAGES * PAGE;
 
@@ -11,13 +14,13 @@ pub static ALLOCATION_COSTS: AllocationCosts =
     AllocationCosts { short_strings: short_string_costs(), string: string_cost, array: array_cost };
 
 /// Returns an upper bound on the bytes that an allocation of `size` takes. Small blocks are rounded up to a size class,
-/// large blocks take their share of a chunk, and huge blocks take whole pages.
+/// large blocks take their share of a chunk, and huge blocks take whole pages of the system.
 const fn allocation(size: usize) -> usize {
     match size.div_ceil(PAGE) {
         _ if size <= 64 => size.next_multiple_of(8),
         _ if size <= 3072 => size + size / 4,
         pages @ ..CHUNK_PAGES => CHUNK / ((CHUNK_PAGES - 1) / pages),
-        pages => pages * PAGE,
+        _ => size.next_multiple_of(LARGEST_SYSTEM_PAGE),
     }
 }
 
