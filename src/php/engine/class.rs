@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ffi::c_int;
 use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use ext_php_rs::types::{ZendStr, Zval};
 
@@ -152,20 +152,18 @@ impl ClassPointer {
 /// Runs a call and returns its result, or throws. The second argument is set if the method has panicked.
 type Invoker = fn(&mut Call<'_>, Option<Error>) -> Zval;
 
-/// What `dispatch` needs to run a method.
-#[derive(Clone, Copy)]
-struct Dispatcher {
-    /// The engine keeps a few `reserved` pointers in every function, and copies them with the function into
-    /// subclasses and closures. This is the index of our pointer, which points at the function's `Method`.
-    reserved_index: usize,
-    invoke: Invoker,
-}
+static INVOKER: OnceLock<Invoker> = OnceLock::new();
 
-static DISPATCHER: OnceLock<Dispatcher> = OnceLock::new();
+/// The engine keeps a few `reserved` pointers in every function, and copies them with the function into subclasses and
+/// closures. This is the index of our pointer, which points at the function's `Method`.
+///
+/// Each start-up of the module sets the index again, since musl keeps the library loaded when Apache reloads PHP.
+static RESERVED_INDEX: AtomicUsize = AtomicUsize::new(0);
 
 /// Runs a method. This is the C handler of every method. It owns nothing that needs dropping, as `enter` requires.
 unsafe extern "C" fn dispatch(frame: *mut api::zend_execute_data, result: *mut Zval) {
-    let Some(&Dispatcher { reserved_index, invoke }) = DISPATCHER.get() else { return };
+    let Some(&invoke) = INVOKER.get() else { return };
+    let reserved_index = RESERVED_INDEX.load(Ordering::Relaxed);
     // SAFETY: only `register` makes functions with this handler, and it points their reserved pointer at a `Method`
     // that is never freed.
     let method = unsafe { &*(*(*frame).func).internal_function.reserved[reserved_index].cast::<Method>() };
@@ -194,13 +192,14 @@ pub fn set_invoker(invoke: Invoker) -> Result<()> {
     let resource_handle = unsafe { api::zend_get_resource_handle(c"redis_shard".as_ptr()) };
     let reserved_index = usize::try_from(resource_handle)
         .map_err(|_| Error::refused("other extensions have taken all of PHP's resource handles"))?;
-    DISPATCHER.get_or_init(|| Dispatcher { reserved_index, invoke });
+    RESERVED_INDEX.store(reserved_index, Ordering::Relaxed);
+    INVOKER.get_or_init(|| invoke);
     Ok(())
 }
 
 /// Registers classes at module start-up. Parents and interfaces must come before their children.
 pub fn register(classes: &[&'static Class]) {
-    let Some(&Dispatcher { reserved_index, .. }) = DISPATCHER.get() else { return };
+    let reserved_index = RESERVED_INDEX.load(Ordering::Relaxed);
     for class in classes {
         let methods: &'static [Method] = (class.methods)().leak();
         let mut functions: Vec<_> = methods.iter().map(|method| function_entry(method, class.kind)).collect();
