@@ -21,7 +21,7 @@
 mod address_list;
 pub mod info;
 pub mod keyless;
-mod script;
+pub mod script;
 mod servers;
 mod settings;
 #[cfg(test)]

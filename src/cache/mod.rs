@@ -45,7 +45,7 @@ mod logins;
 mod lookup;
 mod memory;
 mod reader;
-mod scripts;
+pub mod scripts;
 mod tracking;
 mod writes;
 

@@ -36,7 +36,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use capabilities::Capabilities;
-pub use cluster::Cluster;
+pub use cluster::{Cluster, SlotMap};
 pub use locator::{Locator, NodeBinding};
 use placement::slot;
 pub use replicas::ReadRouter;

@@ -14,7 +14,7 @@
 //! | `choice.rs` | Chooses the prefixes from the counts |
 
 mod choice;
-mod segments;
+pub mod segments;
 mod sketch;
 #[cfg(test)]
 mod tests;

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use password::ClusterPassword;
-use slot_map::SlotMap;
+pub use slot_map::SlotMap;
 
 use super::placement::slot::SLOTS;
 use super::replicas::REPLICA_LIST_LIFETIME;
