@@ -2,15 +2,37 @@
 
 declare(strict_types=1);
 
+use Support\Certificates;
 use Support\Fpm;
+use Support\Scratch;
 use Support\StandIn;
 
 require __DIR__ . '/../php-tests/support/bootstrap.php';
 
 $requests = (int) ($argv[1] ?? 1_000_000);
-$servers = servers(5);
-$savePath = array_map(fn (string $host): string => "tcp://$host?timeout=0.05&read_timeout=0.1", addresses($servers));
+$tokenFile = Scratch::directory() . '/token';
+$aclFile = Scratch::directory() . '/users.acl';
+$tokenCount = 0;
+// The servers accept the new token and the one before it. A server that restarts reads them from the ACL file.
+$changeToken = function (array $servers) use ($tokenFile, $aclFile, &$tokenCount): void {
+    $old = 'token' . $tokenCount;
+    $new = 'token' . ++$tokenCount;
+    file_put_contents($aclFile, "user default on nopass ~* &* +@all\nuser app on >$old >$new ~* &* +@all\n");
+    setPasswords($servers, $old, $new);
+    file_put_contents("$tokenFile.new", $new);
+    rename("$tokenFile.new", $tokenFile);
+};
+$changeToken([]);
+
+$certificates = new Certificates();
+$serversWithAddresses = array_map(fn (): array => $certificates->server('no', '--aclfile', $aclFile), range(1, 5));
+$servers = array_column($serversWithAddresses, 0);
+$tlsAddresses = array_column($serversWithAddresses, 1);
+$query = "timeout=0.05&read_timeout=0.1&auth[user]=app&auth[file]=$tokenFile&stream[cafile]=$certificates->authority";
+$savePath = array_map(fn (string $address): string => "$address?$query", $tlsAddresses);
 $fpm = new Fpm(4, [
+    'redis_shard.alias.cache' => '"' . implode(',', $tlsAddresses) . '"',
+    'redis_shard.alias.cache.tls.cafile' => $certificates->authority,
     'redis_shard.max_connections' => 4, 'redis_shard.shared_connections' => 2,
     'redis_shard.cache_size' => '4M', 'redis_shard.cache_prefixes' => '"a,hot"',
     'session.save_handler' => 'redis_shard', 'session.save_path' => '"' . implode(',', $savePath) . '"',
@@ -19,7 +41,8 @@ $fpm = new Fpm(4, [
 // A restart empties a server, so a missing key is no wrong reply. Another request's value is, and so is an old one.
 $page = $fpm->page('
     $id = $_SERVER["QUERY_STRING"];
-    $redis = new RedisShard($list, ["read_timeout" => 0.1, "connect_timeout" => 0.05]);
+    $secured = ["auth" => ["app", ["file" => $tokenFile]], "tls" => ["cafile" => $authority]];
+    $redis = new RedisShard($tlsAddresses, ["read_timeout" => 0.1, "connect_timeout" => 0.05] + $secured);
     $check = function (array $got, array $wanted): void {
         if (array_filter($got) !== array_intersect_key($wanted, array_filter($got))) {
             exit("wrong reply");
@@ -36,7 +59,7 @@ $page = $fpm->page('
             $check($redis->multi()->get("a$id")->exec() ?: [], ["A$id"]);
             $redis->rename("a$id", "c$id");
             $check([$redis->get("c$id"), $redis->get("a$id"), $redis->expire("c$id", 5)], ["A$id", false, true]);
-            $locks = new RedLock($list, 0, 1, ["timeout" => 0.05]);
+            $locks = new RedLock($tlsAddresses, 0, 1, ["timeout" => 0.05] + $secured);
             $lock = $locks->lock("lock$id", 1000);
             if ($lock) {
                 $locks->unlock($lock);
@@ -57,12 +80,20 @@ $page = $fpm->page('
             $check([$_SESSION["owner"] ?? false], [$visitor]);
             $_SESSION = ["owner" => $visitor, "last" => $id];
             @session_write_close();
+        } elseif ($id % 10 === 3 || $id % 10 === 4) {
+            $alias = new Redis();
+            $alias->pconnect("cache", 6379, 0.05, null, 0, 0.1);
+            $alias->auth(["app", file_get_contents($tokenFile)]);
+            $alias->select(8);
+            $check($alias->pipeline()->setex("a$id", 5, "C$id")->setex("b$id", 5, "D$id")->exec(), [true, true]);
+            $check([...$alias->mget(["b$id", "a$id"]), $alias->get("a$id")], ["D$id", "C$id", "C$id"]);
+            $check([$alias->setex("a$id", 5, "E$id"), $alias->get("a$id")], [true, "E$id"]);
         }
         echo "served";
     } catch (RedisShard\Exception | RedisException $error) {
-        echo $error::class;
+        echo str_contains($error->getMessage(), "WRONGPASS") ? "refused login" : $error::class;
     }
-', ['list' => addresses($servers)]);
+', ['list' => addresses($servers), 'authority' => $certificates->authority] + compact('tlsAddresses', 'tokenFile'));
 $usage = static function () use ($fpm): array {
     $memory = fn (int $pid): int => (int) (explode('RssAnon:', file_get_contents("/proc/$pid/status"))[1] ?? 0);
     $descriptors = fn (int $pid): int => count(scandir("/proc/$pid/fd")) - 2;
@@ -91,6 +122,8 @@ foreach ($fpm->getMany($page, $requests, 4) as $number => $outcome) {
         ];
         $break();
         $mendAt = microtime(true) + 0.3;
+    } elseif (!$mend && $number % 500 === 250) {
+        $changeToken($servers);
     }
     if (($number + 1) % max(1, intdiv($requests, 10)) === 0) {
         $sample = $usage();
@@ -105,7 +138,7 @@ foreach ($fpm->getMany($page, $requests, 4) as $number => $outcome) {
     }
 }
 $hits = (int) $fpm->get($fpm->page('echo RedisShard::stats()["cache"]["hits"];'));
-printf("%d server faults, %d workers killed, %d cache hits\n", $faults, count($killed), $hits);
+printf("%d server faults, %d workers killed, %d tokens, %d cache hits\n", $faults, count($killed), $tokenCount, $hits);
 echo urldecode(http_build_query($outcomes, '', ', ')), "\n";
 
 $failures = 'RedisShard.(Connection|OutcomeUnknown|PoolExhausted|)Exception|RedisException|no session';
@@ -113,8 +146,8 @@ same([], preg_grep("/^(served|$failures|the worker gave no response)$/", array_k
 same([], array_diff($seen, $killed, $fpm->workers()), 'workers that died by themselves:');
 between(0, count($killed), $outcomes['the worker gave no response'] ?? 0, 'requests with no response:');
 between(0, $samples[0][0] + 1024, end($samples)[0], 'memory in kB:');
-// A worker may come to hold all 10 tracking connections, with two descriptors each.
-between(0, $samples[0][1] + 25, max(array_column($samples, 1)), 'descriptors:');
+// A worker may come to hold all 20 tracking connections, with two descriptors each.
+between(0, $samples[0][1] + 45, max(array_column($samples, 1)), 'descriptors:');
 between($requests / 2, $requests, $outcomes['served'], 'requests served:');
 between($requests / 4, INF, $hits, 'cache hits:');
 echo "passed\n";
