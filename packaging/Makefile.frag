@@ -1,12 +1,13 @@
-# Not phony, so that `sudo make install` does not need cargo.
+# Not phony, so that `sudo make install` does not need cargo. Cargo runs in the source folder, to find .cargo there.
 $(phplibdir)/redis_shard.so: $(shell find $(top_srcdir)/src $(top_srcdir)/Cargo.* $(top_srcdir)/build.rs -type f)
-	PHP=$(PHP_EXECUTABLE) PHP_CONFIG=$(REDIS_SHARD_PHP_CONFIG) \
-		$(CARGO) build --release --locked --manifest-path $(top_srcdir)/Cargo.toml --target-dir $(top_builddir)/target
+	cd $(top_srcdir) && PHP=$(PHP_EXECUTABLE) PHP_CONFIG=$(REDIS_SHARD_PHP_CONFIG) \
+		$(CARGO) build --release --locked --target-dir $(top_builddir)/target
 	mkdir -p $(phplibdir)
-	cp $(top_builddir)/target/release/libredis_shard.so $@
+	cp $(top_builddir)/target/$(CARGO_BUILD_TARGET)/release/libredis_shard.so $@
 
 # The extension works without the command, so a prefix that cannot be written fails only this step.
+# pecl sets PHP_PEAR_VERSION. It gets no command, since it would turn the links into files that cannot be run.
 .PHONY: install-command
 install: install-command
 install-command:
-	-@sh $(top_srcdir)/packaging/install-command $(INSTALL_ROOT)$(prefix)
+	-@test -n "$$PHP_PEAR_VERSION" || sh $(top_srcdir)/packaging/install-command $(INSTALL_ROOT)$(prefix)
