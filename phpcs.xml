@@ -5,6 +5,7 @@
     <file>cli</file>
     <file>examples</file>
     <file>laravel</file>
+    <file>packaging</file>
     <file>php-tests</file>
     <file>stubs</file>
     <!-- While a phpt test runs, its code lies beside it in a .php file. -->
