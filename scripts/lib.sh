@@ -2,6 +2,7 @@
 # What the scripts share. Sourcing it moves to the project's root.
 
 set -euo pipefail
+shopt -s inherit_errexit
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # rustup adds this to the PATH only for the next login.
@@ -131,4 +132,8 @@ load_phpredis_6() {
 
 php_version() {
     php -n -r 'echo PHP_MAJOR_VERSION, ".", PHP_MINOR_VERSION;'
+}
+
+project_version() {
+    sed -n '0,/^version = /s/^version = "\(.*\)"/\1/p' Cargo.toml
 }

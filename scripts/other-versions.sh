@@ -8,7 +8,7 @@ conda_environment() {
     echo "$prefix"
 }
 
-# Usage: apt_in ROOT SOURCE APT-GET'S-ARGUMENTS...
+# Usage: apt_in ROOT SOURCE ARCHITECTURE APT-GET'S-ARGUMENTS...
 # Runs apt-get on a list of its own, so that the machine's packages and sources stay as they are.
 apt_in() {
     local root=$1 options
@@ -16,10 +16,31 @@ apt_in() {
     echo "$2" >"$root/sources.list"
     options=(-qq -o "Dir::Etc::SourceList=$root/sources.list" -o Dir::Etc::SourceParts=/dev/null
         -o "Dir::State::Lists=$root/lists" -o Dir::State::status=/dev/null -o "Dir::Cache=$root"
-        -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
-    shift 2
+        -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)" -o "APT::Architecture=$3" -o "APT::Architectures=$3")
+    shift 3
     apt-get "${options[@]}" update >&2
     apt-get "${options[@]}" "$@" >&2
+}
+
+# Usage: debian_source SUITE PACKAGE
+# Downloads the upstream tarball of one of Debian's source packages, and prints its path.
+debian_source() {
+    local root=$PWD/target/matrix/source-$1-$2
+    if [ ! -e "$root/upstream.tar" ]; then
+        mkdir -p "$root"
+        (cd "$root" && apt_in "$root" "deb-src $(debian_mirror) $1 main" "$(dpkg --print-architecture)" \
+            source --download-only "$2")
+        ln -s "$(find "$root" -name "$2_*.orig.tar.*" ! -name '*.asc')" "$root/upstream.tar"
+    fi
+    realpath "$root/upstream.tar"
+}
+
+# Usage: unpack_source SUITE PACKAGE FOLDER
+unpack_source() {
+    local tarball
+    tarball=$(debian_source "$1" "$2")
+    mkdir -p "$3"
+    tar -xf "$tarball" -C "$3" --strip-components=1
 }
 
 # Builds a thread-safe PHP, with php-fpm and Apache's module, since Debian has none. Prints its prefix.
@@ -27,9 +48,7 @@ thread_safe_php() {
     local root=$PWD/target/matrix/php-zts
     if [ ! -e "$root/libphp.so" ]; then
         install_packages apache2-dev make xz-utils >&2
-        mkdir -p "$root/source"
-        (cd "$root" && apt_in "$root" "deb-src $(debian_mirror) bookworm main" source --download-only php8.2)
-        tar -xf "$root"/php8.2_*.orig.tar.xz -C "$root/source" --strip-components=1
+        unpack_source bookworm php8.2 "$root/source"
         (cd "$root/source" && CFLAGS=-O1 ./configure --prefix="$root" --disable-all --disable-cgi --disable-phpdbg \
             --enable-{zts,fpm,session,pcntl,posix,ctype,tokenizer} --disable-zend-signals --with-{apxs2,openssl} &&
             make -j2 && make install-{cli,build,headers,programs} && cp sapi/fpm/php-fpm libs/libphp.so "$root") \
@@ -44,7 +63,8 @@ libraries_of_debian() {
     local suite=$1 root=$PWD/target/matrix/debian-$1 package
     shift
     if [ ! -d "$root/files" ]; then
-        apt_in "$root" "deb $(debian_mirror) $suite main" install -y --download-only --no-install-recommends "$@"
+        apt_in "$root" "deb $(debian_mirror) $suite main" "$(dpkg --print-architecture)" \
+            install -y --download-only --no-install-recommends "$@"
         for package in "$root"/archives/php-*_all.deb; do
             dpkg-deb -x "$package" "$root/unpacking"
         done
@@ -61,8 +81,8 @@ php_of_debian_13() {
     local usr=$root/files/usr
     if [ ! -e "$usr/bin/php" ]; then
         install_packages patchelf >&2
-        apt_in "$root" "deb $(debian_mirror) trixie main" install -y --download-only --no-install-recommends \
-            php8.4-{cli,fpm,dev,mbstring,igbinary,msgpack}
+        apt_in "$root" "deb $(debian_mirror) trixie main" "$(dpkg --print-architecture)" \
+            install -y --download-only --no-install-recommends php8.4-{cli,fpm,dev,mbstring,igbinary,msgpack}
         for package in "$root"/archives/{lib,php,zlib}*.deb; do
             dpkg-deb -x "$package" "$root/files"
         done

@@ -102,6 +102,24 @@ function loggedBy(string $code, array $variables = [], array $settings = []): ar
     return file($log, FILE_IGNORE_NEW_LINES);
 }
 
+/** The path of the extension's library in this process. */
+function loadedLibrary(): string
+{
+    preg_match('~/\S*redis_shard\.so$~m', file_get_contents('/proc/self/maps'), $match);
+    return $match[0];
+}
+
+/** Whether this PHP runs under qemu. */
+function isEmulated(): bool
+{
+    return (bool) getenv('TEST_EMULATED');
+}
+
+function runsOnMusl(): bool
+{
+    return str_contains(file_get_contents('/proc/self/maps'), 'linux-musl');
+}
+
 /** For SKIPIF. Only the matrix's other PHP builds may lack an extension: anywhere else the test runs and fails. */
 function needs(string ...$extensions): void
 {
