@@ -1,5 +1,5 @@
 --TEST--
-configure prints no error, make installs the command, and a machine with no Rust is told how to get it
+configure prints no error, make installs the command, pecl packs the source, and a missing Rust is named
 --SKIPIF--
 <?php
 
@@ -19,7 +19,7 @@ $root = dirname(__DIR__, 2);
 
 scenarios([
     'configure' => function () use ($root) {
-        $steps = 'cd "$0" && cp -r config.m4 packaging bin cli src "$1"'
+        $steps = 'cd "$0" && cp -r config.m4 Cargo.* build.rs packaging bin cli src "$1"'
             . ' && cd "$1" && phpize >/dev/null 2>&1 && ./configure';
         $output = (new Process(['sh', '-c', $steps, $root, Scratch::directory()]))->finish();
         same([], preg_grep('/error|warning/i', preg_grep('/^checking/', explode("\n", $output), PREG_GREP_INVERT)));
@@ -27,7 +27,7 @@ scenarios([
     },
     'make install' => function () use ($root) {
         // A library that is there already is not built again.
-        $steps = 'cd "$0" && touch Cargo.toml build.rs && touch modules/redis_shard.so'
+        $steps = 'cd "$0" && touch modules/redis_shard.so'
             . ' && make -s install INSTALL_ROOT="$0/root"';
         (new Process(['sh', '-c', $steps, Scratch::directory()]))->finish();
         same(true, is_file(Scratch::directory() . '/root' . PHP_EXTENSION_DIR . '/redis_shard.so'));
@@ -37,6 +37,23 @@ scenarios([
         }
         $doctor = [Scratch::directory() . '/root' . PHP_PREFIX . '/bin/redis-shard', 'doctor', "$root/examples"];
         contains('Nothing differs', (new Process($doctor))->finish());
+    },
+    'BusyBox, as on Alpine' => function () use ($root) {
+        $folder = Scratch::directory() . '/busybox';
+        mkdir($folder);
+        (new Process(['busybox', '--install', '-s', $folder]))->finish();
+        $shell = ['env', "PATH=$folder:" . getenv('PATH'), 'sh'];
+        same('', (new Process([...$shell, "$root/packaging/check-tools"]))->finish());
+        (new Process([...$shell, "$root/packaging/install-command", "$folder/prefix"]))->finish();
+        $doctor = ["$folder/prefix/bin/redis-shard", 'doctor', "$root/examples"];
+        contains('Nothing differs', (new Process($doctor))->finish());
+    },
+    'the package for pecl' => function () use ($root) {
+        $steps = 'cd "$1" && pecl package "$0/package.xml" && tar -xf redis_shard-*.tgz && cd redis_shard-*/'
+            . ' && cargo metadata --locked --no-deps --format-version 1';
+        $output = (new Process(['sh', '-c', $steps, $root, Scratch::directory()]))->finish();
+        contains('Package redis_shard-' . phpversion('redis_shard') . '.tgz done', $output);
+        contains('"crate_types":["cdylib"', $output);
     },
     'a Rust that is too old, or does not run' => function () use ($root) {
         foreach (['echo cargo 1.65.0', 'exit 127'] as $body) {
