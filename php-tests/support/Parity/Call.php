@@ -44,6 +44,11 @@ final class Call
         return $this->endedAt - $this->startedAt >= $this->timeout * 0.9;
     }
 
+    public function hasUsedHalfItsTimeout(): bool
+    {
+        return $this->endedAt - $this->startedAt >= $this->timeout / 2;
+    }
+
     public function __toString(): string
     {
         return "call $this->number ($this->work on $this->target, timeout $this->timeout)";

@@ -102,6 +102,7 @@ final class Verdict
         return match (true) {
             $says('circuit breaker') && $this->followsTimeout($ours) => 'the breaker',
             $isShort && $ours->hasUsedItsTimeout() => 'its own timeout',
+            $isShort && $says('no socket came free') && $ours->hasUsedHalfItsTimeout() => 'no shared socket',
             $says('may have been applied') && $isDuring(Fault::RESTART, Fault::CRASH_FAILOVER) => 'a lost link',
             $says('a failover has replaced') && $ours->target !== 'plain' => 'a failover',
             $says('a failover is under way') && $isShort && $isDuring(...Schedule::FAILOVERS) => 'a failover',
