@@ -46,7 +46,7 @@ final class Call
 
     public function hasUsedHalfItsTimeout(): bool
     {
-        return $this->endedAt - $this->startedAt >= $this->timeout / 2;
+        return $this->endedAt - $this->startedAt >= $this->timeout * 0.45;
     }
 
     public function __toString(): string

@@ -103,6 +103,7 @@ final class Verdict
             $says('circuit breaker') && $this->followsTimeout($ours) => 'the breaker',
             $isShort && $ours->hasUsedItsTimeout() => 'its own timeout',
             $isShort && $says('no socket came free') && $ours->hasUsedHalfItsTimeout() => 'no shared socket',
+            $isShort && $says('lookup limit') && $ours->hasUsedHalfItsTimeout() => 'a slow sentinel',
             $says('may have been applied') && $isDuring(Fault::RESTART, Fault::CRASH_FAILOVER) => 'a lost link',
             $says('a failover has replaced') && $ours->target !== 'plain' => 'a failover',
             $says('a failover is under way') && $isShort && $isDuring(...Schedule::FAILOVERS) => 'a failover',
