@@ -131,7 +131,8 @@ scenarios([
         foreach (range(1, 80) as $heartbeat) {
             same(false, caching([$server->address], ['heartbeat' => $heartbeat])->get('c:key'));
         }
-        between(50, 65, count(glob('/proc/self/task/*')));
+        // qemu has a thread of its own.
+        between(50, isEmulated() ? 66 : 65, count(glob('/proc/self/task/*')));
     },
     'a frozen server costs a read no more than its time limit' => function () {
         $server = new Server();

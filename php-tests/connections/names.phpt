@@ -112,9 +112,9 @@ scenarios([
             expire($server, $address);
         }
         Resolver::answer('unknown');
-        throws(ConnectionException::class, 'Name or service not known', $info);
+        throws(ConnectionException::class, runsOnMusl() ? 'does not resolve' : 'service not known', $info);
         Resolver::answer('failing');
-        throws(ConnectionException::class, 'Temporary failure', $info);
+        throws(ConnectionException::class, runsOnMusl() ? 'Try again' : 'Temporary failure', $info);
     },
     'a child does not wait for the lookup of its parent' => function () use ($server) {
         Resolver::answer('silent');

@@ -77,7 +77,7 @@ scenarios([
         $output = command(1, ['metrics', '--fpm', "tcp://{$servers[0]->address}", '--timeout', 0.2]);
         $servers[0]->thaw();
         contains('no answer in 0.2 s', $output);
-        $fpm = new Fpm(1, environment: ['PHP_INI_SCAN_DIR' => '']);
+        $fpm = new Fpm(1, environment: ['PHP_INI_SCAN_DIR' => '/nowhere']);
         contains('has not loaded the redis_shard extension', command(1, ['metrics', '--fpm', $fpm->socketPath()]));
     },
     'a pool that cannot open the script, or prints before it' => function () use ($site) {

@@ -128,16 +128,16 @@ scenarios([
     },
     'a blocking command in a Swoole coroutine is warned of once' => function () {
         // This library stands in for Swoole's one function that we call.
-        $library = Support\Scratch::directory() . '/coroutine.so';
-        file_put_contents("$library.c", 'unsigned char swoole_coroutine_is_in(void) { return 1; }');
-        (new Process(['clang', '-shared', '-o', $library, "$library.c"]))->finish();
+        $source = Support\Scratch::directory() . '/coroutine.c';
+        file_put_contents($source, 'unsigned char swoole_coroutine_is_in(void) { return 1; }');
+        $preload = Support\Preload::environment($source);
         $server = new Server();
         $code = '$redis = new Redis(); $redis->connect("127.0.0.1", $port); $redis->rPush("list", 1, 2);';
         $blocking = $code . '$redis->blPop("list", 1); $redis->blPop("list", 1);';
         same([], loggedBy($blocking, ['port' => $server->port]));
-        putenv("LD_PRELOAD=$library");
+        putenv(key($preload) . '=' . current($preload));
         $logs = [loggedBy($code, ['port' => $server->port]), loggedBy($blocking, ['port' => $server->port])];
-        putenv('LD_PRELOAD');
+        putenv(key($preload));
         same([0, 1], array_map('count', $logs));
         contains('Swoole coroutine', $logs[1][0]);
     },

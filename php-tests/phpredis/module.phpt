@@ -51,6 +51,9 @@ StandIn::compare(fn () => [[], []], [
         contains('phpredis is loaded, so its classes stay', file_get_contents($log));
     },
     'Composer takes it for ext-redis' => function () {
+        if (getenv('TEST_OTHER_PHP') && PHP_VERSION_ID >= 80400) {
+            throw new Support\Skipped('the installed Composer does not run on this PHP');
+        }
         $project = Scratch::directory() . '/project';
         mkdir($project);
         $manifest = ['require' => ['ext-redis' => '^6.0'], 'repositories' => [['packagist.org' => false]]];

@@ -32,7 +32,7 @@ scenarios([
         foreach ($rendered as $path => $text) {
             holds($text === @file_get_contents("$stubs/src/$path"), "$path is stale: run scripts/stubs");
         }
-        same(count($rendered), count(glob("$stubs/src/{,*/}*.php", GLOB_BRACE)));
+        same(count($rendered), count([...glob("$stubs/src/*.php"), ...glob("$stubs/src/*/*.php")]));
     },
     'loaded without the extension, they reflect as it does' => function () use ($stubs, $classes, $describe) {
         $list = '$classes = ' . var_export($classes, true) . ';';

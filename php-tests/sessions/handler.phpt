@@ -233,11 +233,7 @@ scenarios([
         same([], $server->call('KEYS', '*full*'));
     },
     'it has no need of the session extension to load' => function () {
-        $library = realpath(parse_ini_file(explode(
-            ':',
-            getenv('PHP_INI_SCAN_DIR')
-        )[0] . '/redis_shard.ini')['extension']);
-        $imports = (new Process(['nm', '--dynamic', '--undefined-only', $library]))->finish();
+        $imports = (new Process(['nm', '--dynamic', '--undefined-only', loadedLibrary()]))->finish();
         contains('zend_ini_string', $imports);
         same([], preg_grep('/php_session|ps_globals/', explode("\n", $imports)));
     },

@@ -56,7 +56,7 @@ scenarios([
             posix_setrlimit(POSIX_RLIMIT_NOFILE, $limit, $limit);
             echo $redis->ping(), shared();
         ');
-        contains('Too many open files', $output);
+        contains(runsOnMusl() ? 'No file descriptors' : 'Too many open files', $output);
         contains('1[3,0]', $output);
     },
     'a pool with a low rlimit_files is served' => function () use ($list) {

@@ -13,11 +13,10 @@ final class Resolver
         if (getenv('TEST_RESOLVER') !== false) {
             return;
         }
-        $stem = Scratch::directory() . '/resolver';
-        $flags = ['-Wall', '-Wextra', '-Werror', '-shared', '-fPIC'];
-        (new Process(['clang', ...$flags, '-o', "$stem.so", __DIR__ . '/resolver.c']))->finish();
+        $environment = Preload::environment(__DIR__ . '/resolver.c');
+        $environment['TEST_RESOLVER'] = Scratch::directory() . '/resolver';
         $arguments = array_slice(explode("\0", file_get_contents('/proc/self/cmdline')), 1, -1);
-        $test = new Process([PHP_BINARY, ...$arguments], ['TEST_RESOLVER' => $stem, 'LD_PRELOAD' => "$stem.so"]);
+        $test = new Process([PHP_BINARY, ...$arguments], $environment);
         exit($test->finish(seconds: 150));
     }
 

@@ -18,17 +18,30 @@ function scenarios(array $scenarios): void
             if (($GLOBALS['checks'] ?? 0) === $before) {
                 throw new LogicException('nothing was checked');
             }
+        } catch (Support\Skipped $skipped) {
+            noteForSummary("SKIPPED $name: {$skipped->getMessage()}\n");
         } catch (Throwable $error) {
             $frames = [['file' => $error->getFile(), 'line' => $error->getLine()], ...$error->getTrace()];
             $own = array_filter($frames, fn ($frame) => ($frame['file'] ?? '') === get_included_files()[0]);
             $lines = implode(', ', array_map(fn ($frame) => $frame['line'] + 3, array_slice($own, 0, 3)));
-            printf("FAILED %s (line %s): %s: %s\n", $name, $lines, $error::class, $error->getMessage());
+            $report = sprintf("FAILED %s (line %s): %s: %s\n", $name, $lines, $error::class, $error->getMessage());
+            echo $report;
+            noteForSummary($report);
             $failed = true;
         }
     }
     // At exit PHP would leave the tests' own cycles for valgrind to find.
     gc_collect_cycles();
     echo $failed ? '' : "passed\n";
+}
+
+/** scripts/test prints these notes at its end. run-tests.php tries some tests twice, and shows only the second try. */
+function noteForSummary(string $note): void
+{
+    if (getenv('TEST_SUMMARY')) {
+        $test = basename(get_included_files()[0], '.php');
+        file_put_contents(getenv('TEST_SUMMARY'), "$test: $note", FILE_APPEND);
+    }
 }
 
 function holds(bool $condition, string $what): void

@@ -65,11 +65,11 @@ scenarios([
         });
         survive(fn () => $redis->subscribe(['nothing'], 'max'));
         survive(fn () => $redis->queue('other')->reserve(INF));
-        $frozen = new Server();
-        $frozen->freeze();
-        survive(fn () => (new RedisShard([$frozen->address], ['read_timeout' => 600]))->get('key'));
     },
     'a wait on a socket, and no other socket suffers' => function () {
+        if (isEmulated()) {
+            throw new Support\Skipped('under qemu, /proc shows the system calls of the host');
+        }
         $peers = [silentPeer(), silentPeer(), silentPeer(), silentPeer()];
         [[$idle], [$first], [$second], [$third]] = $peers;
         survive(fn () => fgets($first));
@@ -77,6 +77,9 @@ scenarios([
         survive(fn () => @stream_select(...[[$third], null, null, 600]));
         $url = 'http://' . stream_socket_get_name($peers[3][1], false);
         survive(fn () => @file_get_contents($url, context: stream_context_create(['http' => ['timeout' => 600]])));
+        $frozen = new Server();
+        $frozen->freeze();
+        survive(fn () => (new RedisShard([$frozen->address], ['read_timeout' => 600]))->get('key'));
         same([1, false], [fwrite($idle, 'x'), feof($idle)]);
     },
     'a handler that catches it has failed all the same, and one that goes on is unwound' => function () {
