@@ -52,7 +52,7 @@ final class IniFiles
             return;
         }
         if ($this->ownFile === null) {
-            self::addLine($transaction, $this->php->phpIni ?? PHP_CONFIG_FILE_PATH . '/php.ini');
+            self::addLine($transaction, $this->php->phpIni ?? Php::builtInPath(PHP_CONFIG_FILE_PATH) . '/php.ini');
         } elseif (!is_file($this->ownFile)) {
             self::write($transaction, $this->ownFile, self::CONTENT);
         } elseif (!self::enables($this->ownFile)) {
@@ -91,7 +91,7 @@ final class IniFiles
         }
         // An empty entry stands for the folder that PHP was built with.
         $first = explode(':', (string) $list)[0];
-        return rtrim($first ?: PHP_CONFIG_FILE_SCAN_DIR, '/');
+        return rtrim($first ?: Php::builtInPath(PHP_CONFIG_FILE_SCAN_DIR), '/');
     }
 
     private static function enables(string $file): bool

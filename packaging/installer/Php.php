@@ -38,6 +38,12 @@ final class Php
         return self::start(['-n', '-d', "extension=\"$library\""]);
     }
 
+    /** Cleans a path that is compiled into PHP. conda moves a PHP by padding such paths with NUL bytes. */
+    public static function builtInPath(string $path): string
+    {
+        return rtrim($path, "\0");
+    }
+
     /** @param list<string> $options */
     private static function start(array $options): self
     {
@@ -55,6 +61,6 @@ final class Php
         }
         [$version, $extensionFolder, $phpIni, $scanned] = unserialize($report);
         $scannedFiles = preg_split('/,?\n/', $scanned, flags: PREG_SPLIT_NO_EMPTY);
-        return new self($version, $extensionFolder, $phpIni, $scannedFiles, trim($messages));
+        return new self($version, self::builtInPath($extensionFolder), $phpIni, $scannedFiles, trim($messages));
     }
 }

@@ -17,7 +17,7 @@ final class Program
         TEXT;
 
     private ?string $source = null;
-    private string $prefix = PHP_PREFIX;
+    private ?string $prefix = null;
     private bool $removes = false;
 
     /**
@@ -39,7 +39,8 @@ final class Program
         }
         $transaction = new Transaction();
         try {
-            $lastWords = $this->change(new Installer($transaction, $this->prefix));
+            $installer = new Installer($transaction, $this->prefix ?? Php::builtInPath(PHP_PREFIX));
+            $lastWords = $this->change($installer);
         } catch (\Throwable $failure) {
             $transaction->rollBack();
             fwrite(STDERR, $failure->getMessage() . "\nNothing was changed.\n");

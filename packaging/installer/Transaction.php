@@ -38,7 +38,7 @@ final class Transaction
             $this->moveAside($path);
         }
         rename($staged, $path);
-        $this->report[] = "Installed $path";
+        $this->report[] = "Wrote $path";
     }
 
     /** Does nothing if the path does not exist. */
