@@ -122,6 +122,8 @@ final class Run
         if ($group && (int) $named !== $group->replica->port) {
             return false;
         }
+        // On a busy machine the Sentinel could otherwise fail over again, to an old primary that lacks the new writes.
+        $group?->sentinels[0]->call('SENTINEL', 'SET', 'main', 'down-after-milliseconds', 30_000);
         match ($fault->kind) {
             Fault::STALL => $this->plain->thaw(),
             Fault::RESTART => $this->plain->start(),
