@@ -139,7 +139,8 @@ scenarios([
             $redis->eval('return {1, ARGV[1]}', ['a']), $redis->eval('return redis.call("dbsize")'),
             $sorted($redis->eval('return redis.call("keys", ARGV[1])', ['key2*'])), $redis->eval(SWEEP),
             $redis->eval(str_replace('return count', 'return 1', SWEEP)), $redis->script('exists', $hash, sha1('no')),
-            $redis->evalSha(sha1('no')), $redis->getLastError(), $redis->rawCommand('EVAL', SWEEP, 0), $redis->dbSize(),
+            $redis->evalSha(sha1('no')), strtok($redis->getLastError(), '.'),
+            $redis->rawCommand('EVAL', SWEEP, 0), $redis->dbSize(),
         ];
     }),
     'a script that deletes keys which only some shards have' => $asOnOneServer(fn (Redis $redis) => [
@@ -154,9 +155,9 @@ scenarios([
     },
     'the state of saves is that of the last shard' => function () use ($shards) {
         $redis = Aliases::connect('cache');
-        $before = $redis->lastSave();
-        until('a shard has a later save', fn () => $shards[0]->call('SAVE') && $shards[0]->call('LASTSAVE') > $before);
-        same([$before, $before], [$redis->lastSave(), $redis->info()['rdb_last_save_time']]);
+        $oldest = min(array_map(fn (Server $shard) => $shard->call('LASTSAVE'), array_slice($shards, 1)));
+        until('a shard has a later save', fn () => $shards[0]->call('SAVE') && $shards[0]->call('LASTSAVE') > $oldest);
+        same([$oldest, $oldest], [$redis->lastSave(), $redis->info()['rdb_last_save_time']]);
     },
     'a loaded script deletes on every shard' => function () use ($filled) {
         $redis = $filled('cache');
