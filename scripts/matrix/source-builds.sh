@@ -27,7 +27,8 @@ build_with_phpize_for_musl() {
     tar -xf "$package" -C "$root" --strip-components=1
     install_toolchain >&2
     (
-        export CARGO_BUILD_TARGET=x86_64-unknown-linux-musl CARGO_UNSTABLE_BUILD_STD=std RUSTC_BOOTSTRAP=1 OPENSSL_DIR=$1
+        export CARGO_BUILD_TARGET=x86_64-unknown-linux-musl CARGO_UNSTABLE_BUILD_STD=std RUSTC_BOOTSTRAP=1
+        export OPENSSL_DIR=$1
         cd "$root" &&
             "$1/bin/phpize" &&
             ./configure --with-php-config="$1/bin/php-config" CC=musl-gcc &&
