@@ -100,6 +100,20 @@ StandIn::compare($startServers, [
         $see(fn () => $cluster->setOption(RedisCluster::OPT_SERIALIZER, RedisCluster::SERIALIZER_PHP));
         $see(fn () => [$cluster->set('a', [1]), $cluster->get('a'), $cluster->sAdd('set', ...[])]);
     },
+    'the string "0" starts a scan' => function ($see, $ports, $sentinel, $seeds) use ($seeded) {
+        $redis = $seeded($ports[0]);
+        $cluster = new RedisCluster(null, $seeds);
+        $cluster->sAdd('set', 1, 2);
+        $array = new RedisArray(["127.0.0.1:$ports[0]"]);
+        foreach ([$redis, $cluster, $array] as $client) {
+            $cursor = '0';
+            $see(fn () => [$client->sScan('set', $cursor), $cursor, $client->sScan('set', $cursor)]);
+        }
+        $cursor = '0';
+        $see(fn () => [$redis->scan($cursor, 'str'), $cursor]);
+        $see(fn () => [$redis->zScan('zset', $cursor), $cursor]);
+        $see(fn () => [$cluster->scan($cursor, 'set', 'set'), $cursor]);
+    },
     "RedisSentinel's constructor" => function ($see, $ports, $port) {
         $see(fn () => (new RedisSentinel('127.0.0.1', $port))->ping());
         $see(fn () => count((new RedisSentinel('127.0.0.1', "$port", 1.5, null, 100, 2))->masters()));

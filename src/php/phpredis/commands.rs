@@ -6,7 +6,7 @@ use super::versions::five;
 use crate::alias::keyless;
 use crate::client::{Client, Mode};
 use crate::command::{self, Batch, Command, Routing, Shape};
-use crate::php::classes::commands::{GeneralPath, command_of, result_of_batch, scan, with_plain_path};
+use crate::php::classes::commands::{GeneralPath, command_of, result_of_batch, scan_on, with_plain_path};
 use crate::php::classes::prelude::*;
 use crate::php::classes::results::false_for;
 use crate::php::convert::arguments::Values;
@@ -64,6 +64,13 @@ pub fn method(signature: Signature) -> Option<Method> {
 pub fn scan_method(signature: &Signature) -> Option<Method> {
     let command = command::SCANS.iter().find(|command| command.name.eq_ignore_ascii_case(signature.name))?;
     Some(Method { command: Some(command), ..signature.method(command.params.to_vec(), scan, None) })
+}
+
+fn scan(call: &Call<'_>) -> Result<Zval> {
+    let command = command_of(call);
+    let mut values = values_of(call)?;
+    five::start_scan_at_string_zero(command, &mut values);
+    scan_on(call, &call.state::<ClientObject>()?.client, command, values)
 }
 
 /// Builds a method that runs the row `command` with its quirk. `leading` are the parameters that the method takes

@@ -7,6 +7,7 @@ use crate::config::Host;
 use crate::php::classes::commands::{GeneralPath, MethodFn, scan_on};
 use crate::php::classes::prelude::*;
 use crate::php::phpredis::commands::{checked_values, false_with_warning, raw_values, submit, submit_row};
+use crate::php::phpredis::versions::five;
 use crate::routing::NodeBinding;
 
 pub const METHODS: &[(&str, MethodFn)] = &[
@@ -133,5 +134,6 @@ fn scan(call: &Call<'_>) -> Result<Zval> {
     let Some(place) = place_of(call, client, 1)? else { return Ok(engine::boolean(false)) };
     values.remove(1);
     values.push(Value::Null);
+    five::start_scan_at_string_zero(&command::SCANS[0], &mut values);
     scan_on(call, &client.bound(NodeBinding { place, origin: None }), &command::SCANS[0], values)
 }

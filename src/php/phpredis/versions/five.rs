@@ -1,5 +1,6 @@
 //! What phpredis 5.3 accepts and 6 has dropped: the old names of methods, and some forms of arguments.
 
+use crate::command::Command;
 use crate::php::classes::prelude::*;
 use crate::php::engine::Declaration;
 use crate::php::phpredis::commands::run_row;
@@ -115,4 +116,14 @@ pub fn sentinel_target(values: &[Value<'_>], default_port: i64) -> Result<Connec
         credentials: connection_info::credentials(&values[6])?,
         ..ConnectTarget::default()
     })
+}
+
+/// Makes the string "0" start a scan, where 6 takes it for the end. Laravel 10 starts its scans that way, and would
+/// flush no cache tag. A scan that has ended is not started again, since its cursor is the integer 0.
+pub fn start_scan_at_string_zero(command: &Command, values: &mut [Value<'_>]) {
+    for (param, value) in command.params.iter().zip(values) {
+        if matches!(param.kind, ParamKind::Cursor) && *value == Value::from("0") {
+            *value = Value::Null;
+        }
+    }
 }
