@@ -43,6 +43,8 @@ $usedCount = fn (array $servers, int $db = 0) => count(array_filter(
 ));
 $laravel = function (): Application {
     $app = new Application();
+    // The static would keep the application's cycles until the end, where valgrind takes them for leaks.
+    Application::setInstance(null);
     $connection = ['host' => 'redis', 'port' => '6379', 'password' => null, 'database' => '1', 'name' => 'shop'];
     $app->instance('config', new Illuminate\Config\Repository([
         'database' => [

@@ -23,7 +23,11 @@ const ANY_KEY = 'redis.call("SET", ARGV[1], ARGV[2]) return 1';
 // With a long heartbeat, a slow machine causes no miss.
 $reader = caching([$cached->address], ['heartbeat' => 30]);
 $missesBeside = function (callable $write) use ($reader): int {
+    // The server's invalidation of this write must not come later, and count as a miss.
+    fromCache(fn () => $reader->get('c:key'));
+    $invalidations = cacheCount('invalidations');
     $reader->set('c:key', 'kept');
+    until('the write is announced', fn () => cacheCount('invalidations') > $invalidations);
     fromCache(fn () => $reader->get('c:key'));
     return missesOf(function () use ($reader, $write) {
         for ($round = 0; $round < 20; $round++) {

@@ -103,7 +103,8 @@ const CALLS = <<<'PHP'
 scenarios([
     'calls' => fn () => findsMarkedLines(['vendor/app/Store.php' => CALLS]),
     'without the extension' => function () {
-        $tokenizer = is_file(ini_get('extension_dir') . '/tokenizer.so') ? ['-dextension=tokenizer'] : [];
+        $library = ini_get('extension_dir') . '/tokenizer.so';
+        $tokenizer = is_file($library) ? ["-dextension=$library"] : [];
         findsMarkedLines(['Store.php' => CALLS], ['-n', ...$tokenizer]);
     },
     'under phpredis 5' => function () {
