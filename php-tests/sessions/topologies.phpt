@@ -69,7 +69,7 @@ scenarios([
             '--tls-port', $port, '--tls-cert-file', $tls->certificate, '--tls-key-file', $tls->key,
             '--tls-auth-clients', 'no',
         ]);
-        countTogether("tls://127.0.0.1:$port?persistent=1&stream[cafile]=$tls->authority", 'one');
+        countTogether("tls://127.0.0.1:$port?persistent=1&timeout=20&stream[cafile]=$tls->authority", 'one');
         useSessions("tls://127.0.0.1:$port");
         contains('certificate', warningsOf(fn () => same(null, visit('one'))));
     },

@@ -107,6 +107,9 @@ function tour(array $hosts, array $servers, string $user, array $refused, string
     $script = Process::php($code, compact('tokenFile', 'isCached', 'tag'), [
         'openssl.cafile' => $certificates->authority,
         'error_log' => $log,
+        // The first connection loads the system's certificates, which is slow on a busy machine.
+        'redis_shard.connect_timeout' => 20,
+        'redis_shard.read_timeout' => 40,
         'redis_shard.shared_connections' => 2,
         'redis_shard.cache_size' => '4M',
         'redis_shard.cache_prefixes' => 'c:',
