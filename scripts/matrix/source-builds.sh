@@ -14,7 +14,11 @@ pecl_package() {
 build_with_pecl() {
     local root=$PWD/target/matrix/pecl package
     package=$(pecl_package "$root")
-    pecl install --offline --packagingroot="$root/files" "$package" >"$root/build.log" 2>&1 ||
+    # pecl unpacks the source below the packaging root, and then looks for it without that root.
+    mkdir -p "$root/temp" "$root/files$root"
+    ln -s "$root/temp" "$root/files$root/temp"
+    PHP_PEAR_TEMP_DIR=$root/temp pecl install --offline --packagingroot="$root/files" "$package" \
+        >"$root/build.log" 2>&1 ||
         die "pecl did not install the extension: see $root/build.log"
     echo "$root/files$(php-config --extension-dir)/redis_shard.so"
 }
@@ -29,6 +33,8 @@ build_with_phpize_for_musl() {
     (
         export CARGO_BUILD_TARGET=x86_64-unknown-linux-musl CARGO_UNSTABLE_BUILD_STD=std RUSTC_BOOTSTRAP=1
         export OPENSSL_DIR=$1
+        # These ini files name extensions for glibc.
+        unset PHP_INI_SCAN_DIR
         cd "$root" &&
             "$1/bin/phpize" &&
             ./configure --with-php-config="$1/bin/php-config" CC=musl-gcc &&
