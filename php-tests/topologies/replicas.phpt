@@ -92,7 +92,7 @@ scenarios([
             'auth' => ['app', fn () => 'secret'],
             'tls' => ['cafile' => $certificates->authority],
             'replicas' => ' ' . substr($replicaAddress, strlen('rediss://')),
-        ]], ['read_from' => 'replica']);
+        ]], ['read_from' => 'replica', 'connect_timeout' => 5 * slowdown(), 'read_timeout' => 10 * slowdown()]);
         same([0, 1], served('get', [$primary, $replica], fn () => same('v', $redis->get('k'))));
     },
     'a reader endpoint that is dead, frozen or no replica is passed over' => function () {
