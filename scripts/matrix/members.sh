@@ -102,7 +102,7 @@ member_of_matrix() {
     musl-source)
         prefix=$(musl_php)
         library=$(build_with_phpize_for_musl "$prefix")
-        phpt_on_source_build "$prefix/bin/php" "$library"
+        TEST_PHP_FPM=$prefix/sbin/php-fpm phpt_on_source_build "$prefix/bin/php" "$library"
         ;;
     *) die "the matrix has no $1, only ${MATRIX[*]}" ;;
     esac
