@@ -7,7 +7,8 @@ $(phplibdir)/redis_shard.so: $(shell find $(top_srcdir)/src $(top_srcdir)/Cargo.
 
 # The extension works without the command, so a prefix that cannot be written fails only this step.
 # pecl sets PHP_PEAR_VERSION. It gets no command, since it would turn the links into files that cannot be run.
+# So its package does not have the command's files either.
 .PHONY: install-command
 install: install-command
 install-command:
-	-@test -n "$$PHP_PEAR_VERSION" || sh $(top_srcdir)/packaging/install-command $(INSTALL_ROOT)$(prefix)
+	-@test -n "$$PHP_PEAR_VERSION" || test ! -d $(top_srcdir)/cli || sh $(top_srcdir)/packaging/install-command $(INSTALL_ROOT)$(prefix)
