@@ -43,7 +43,7 @@ final class Files
     }
 
     /** @return list<string> */
-    public static function namesIn(string $folder): array
+    private static function namesIn(string $folder): array
     {
         return array_values(array_diff(scandir($folder), ['.', '..']));
     }

@@ -67,7 +67,9 @@ final class IniFiles
 
     public function disable(Transaction $transaction): void
     {
-        array_map($transaction->remove(...), array_filter($this->links, is_link(...)));
+        foreach (array_filter($this->links, is_link(...)) as $link) {
+            $transaction->remove($link);
+        }
         $file = $this->ownFile ?? $this->php->phpIni;
         if ($file === null || !is_file($file)) {
             return;

@@ -23,7 +23,7 @@ final class Installer
         $this->iniFiles = new IniFiles($php);
     }
 
-    /** Gives the last words for the operator. */
+    /** Gives the closing message for the operator. */
     public function install(Source $source): string
     {
         $archive = Archive::find($source, Platform::name());
@@ -45,7 +45,7 @@ final class Installer
         return ltrim("$php->messages\n$outcome");
     }
 
-    /** Gives the last words for the operator. */
+    /** Gives the closing message for the operator. */
     public function remove(): string
     {
         $this->iniFiles->disable($this->transaction);

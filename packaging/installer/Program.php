@@ -40,13 +40,13 @@ final class Program
         $transaction = new Transaction();
         try {
             $installer = new Installer($transaction, $this->prefix ?? Php::builtInPath(PHP_PREFIX));
-            $lastWords = $this->change($installer);
+            $closingMessage = $this->change($installer);
         } catch (\Throwable $failure) {
             $transaction->rollBack();
             fwrite(STDERR, $failure->getMessage() . "\nNothing was changed.\n");
             return 1;
         }
-        echo implode("\n", [...$transaction->commit(), $lastWords]), "\n";
+        echo implode("\n", [...$transaction->commit(), $closingMessage]), "\n";
         return 0;
     }
 

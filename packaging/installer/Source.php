@@ -10,23 +10,22 @@ final class Source
     private const MAX_BYTES = 32 << 20;
 
     private string $base;
-    /** A URL's query string with its question mark. It may hold a token, so no message shows it. */
+    /** A URL's query string with its question mark. No message shows the query, which may hold a token. */
     private string $query = '';
-    private bool $isUrl;
 
     public function __construct(string $location)
     {
         $location = trim($location);
-        $this->isUrl = (bool) preg_match('#^https?://#i', $location);
-        if ($this->isUrl && str_contains($location, '?')) {
+        $isUrl = (bool) preg_match('#^https?://#i', $location);
+        if ($isUrl && str_contains($location, '?')) {
             $this->query = strstr($location, '?');
             $location = strstr($location, '?', true);
         }
         $this->base = rtrim($location, '/');
-        if (!$this->isUrl && !is_dir("$this->base/")) {
+        if (!$isUrl && !is_dir("$this->base/")) {
             throw new Failure("{$this->describe('')} is neither a folder nor an http or https URL.");
         }
-        if ($this->isUrl && !ini_get('allow_url_fopen')) {
+        if ($isUrl && !ini_get('allow_url_fopen')) {
             throw new Failure('This PHP may not download files. Run it with -d allow_url_fopen=1, or give a folder.');
         }
         if (stripos($location, 'https:') === 0 && !extension_loaded('openssl')) {

@@ -22,7 +22,7 @@ final class Transaction
     /**
      * Creates or replaces a file, a link or a folder.
      *
-     * @param \Closure(string): void $create Creates it at the path that it is given, in the final folder.
+     * @param \Closure(string): void $create Creates the new content at the given path, in the final folder.
      */
     public function put(string $path, \Closure $create): void
     {
@@ -55,7 +55,9 @@ final class Transaction
     public function commit(): array
     {
         $this->undoSteps = [];
-        array_map(Files::delete(...), $this->backups);
+        foreach ($this->backups as $backup) {
+            Files::delete($backup);
+        }
         return $this->report;
     }
 
