@@ -30,14 +30,10 @@ gnu_triple() {
 # Usage: debian_sysroot ARCHITECTURE
 # Unpacks Debian 12's OpenSSL 3.0 and musl 1.2.3, which are the oldest that the archives support. Prints their folder.
 debian_sysroot() {
-    local root=$CROSS/debian-$1 architecture=${1/x86_64/amd64} package
+    local root=$CROSS/debian-$1 architecture=${1/x86_64/amd64}
     if [ ! -d "$root/files" ]; then
-        mkdir -p "$root"
-        (cd "$root" && apt_in "$root" "deb $(debian_mirror) bookworm main" "$architecture" \
-            download libssl3 libssl-dev musl)
-        for package in "$root"/*.deb; do
-            dpkg-deb -x "$package" "$root/unpacking"
-        done
+        apt_in "$root" bookworm "$architecture" download libssl3 libssl-dev musl
+        unpack_packages "$root/unpacking" "$root"/*.deb
         # OpenSSL's headers are in two folders, and the openssl crate takes one.
         cp "$root"/unpacking/usr/include/*-linux-gnu/openssl/* "$root/unpacking/usr/include/openssl"
         mv "$root/unpacking" "$root/files"

@@ -61,15 +61,10 @@ make_extension() {
 # Unpacks Debian 13's PHP 8.4 for arm64, builds phpredis 6.2 for it, and writes scripts that run it under qemu.
 # Prints the prefix of those scripts.
 arm64_php() {
-    local root=$PWD/target/matrix/php-arm64 package
+    local root=$PWD/target/matrix/php-arm64
     install_packages qemu-user-static >&2
     if [ ! -e "$root/sbin/php-fpm" ]; then
-        apt_in "$root" "deb $(debian_mirror) trixie main" arm64 \
-            install -y --download-only --no-install-recommends php8.4-{cli,fpm,igbinary,msgpack} liblz4-1
-        (cd "$root" && apt_in "$root" "deb $(debian_mirror) trixie main" arm64 download php8.4-dev lib{lz4,zstd}-dev)
-        for package in "$root"/archives/{lib,php,zlib}*.deb "$root"/*.deb; do
-            dpkg-deb -x "$package" "$root/files"
-        done
+        unpack_php_of_debian_13 "$root" arm64 lib{lz4,zstd}-dev
         ln -sfn usr/lib "$root/files/lib"
         write_emulated "$root/files" /usr/bin/php8.4 "$root/bin/php"
         (make_phpredis_for_arm64 "$root") >"$root/phpredis.log" 2>&1 ||
@@ -84,12 +79,10 @@ arm64_php() {
 # transaction fails there unless char is signed.
 make_phpredis_for_arm64() {
     local usr=$1/files/usr
-    sed "s|=\"/usr|=\"$usr|" "$usr/bin/php-config8.4" >"$1/bin/php-config"
-    chmod +x "$1/bin/php-config"
     unpack_source trixie php-redis "$1/phpredis"
     cd "$1/phpredis" &&
         phpize &&
-        ./configure --host=aarch64-linux-gnu --with-php-config="$1/bin/php-config" \
+        ./configure --host=aarch64-linux-gnu --with-php-config="$usr/bin/php-config" \
             --enable-redis-{igbinary,msgpack,lzf,zstd,lz4} --with-{liblz4,libzstd}="$usr" \
             CC="$ARM64_CC" CFLAGS="-O1 -fsigned-char" LDFLAGS="-L$usr/lib/aarch64-linux-gnu" &&
         make -j"$(nproc)" install

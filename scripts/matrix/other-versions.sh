@@ -25,14 +25,11 @@ thread_safe_php() {
 # Usage: libraries_of_debian SUITE PACKAGE...
 # Unpacks these PHP libraries and those that they need, without installing them. Prints their include path.
 libraries_of_debian() {
-    local suite=$1 root=$PWD/target/matrix/debian-$1 package
+    local suite=$1 root=$PWD/target/matrix/debian-$1
     shift
     if [ ! -d "$root/files" ]; then
-        apt_in "$root" "deb $(debian_mirror) $suite main" "$(dpkg --print-architecture)" \
-            install -y --download-only --no-install-recommends "$@"
-        for package in "$root"/archives/php-*_all.deb; do
-            dpkg-deb -x "$package" "$root/unpacking"
-        done
+        apt_in "$root" "$suite" "$(dpkg --print-architecture)" install -y --download-only --no-install-recommends "$@"
+        unpack_packages "$root/unpacking" "$root"/archives/php-*_all.deb
         # Their autoloaders name each other by where they would be installed.
         grep -rlZ --include='*.php' /usr/share/php/ "$root/unpacking" | xargs -0 sed -i "s|/usr/share/php/|$root/files&|g"
         mv "$root/unpacking" "$root/files"
@@ -42,21 +39,15 @@ libraries_of_debian() {
 
 # Unpacks Debian 13's PHP 8.4 with the libraries that it needs, and makes it run from there. Prints its prefix.
 php_of_debian_13() {
-    local root=$PWD/target/matrix/debian-13 package program libraries
+    local root=$PWD/target/matrix/debian-13 program libraries
     local usr=$root/files/usr
     if [ ! -e "$usr/bin/php" ]; then
         install_packages patchelf >&2
-        apt_in "$root" "deb $(debian_mirror) trixie main" "$(dpkg --print-architecture)" \
-            install -y --download-only --no-install-recommends php8.4-{cli,fpm,dev,mbstring,igbinary,msgpack}
-        for package in "$root"/archives/{lib,php,zlib}*.deb; do
-            dpkg-deb -x "$package" "$root/files"
-        done
+        unpack_php_of_debian_13 "$root" "$(dpkg --print-architecture)" php8.4-mbstring
         libraries=$usr/lib/$(uname -m)-linux-gnu
         for program in "$usr/bin/php8.4" "$usr/sbin/php-fpm8.4"; do
             patchelf --set-interpreter "$libraries"/ld-linux*.so.* --force-rpath --set-rpath "$libraries" "$program"
         done
-        sed "s|=\"/usr|=\"$usr|" "$usr/bin/php-config8.4" >"$usr/bin/php-config"
-        chmod +x "$usr/bin/php-config"
         ln -s php8.4 "$usr/bin/php"
     fi
     echo "$usr"
