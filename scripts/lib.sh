@@ -36,6 +36,13 @@ install_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Usage: install_from_conda PREFIX PACKAGE...
+# Makes an environment of conda-forge's packages, unless that has been done.
+install_from_conda() {
+    command -v micromamba >/dev/null || die "micromamba is missing: it installs ${*:2}"
+    [ -d "$1/bin" ] || micromamba create -q -y -p "$1" -c conda-forge "${@:2}" >&2
+}
+
 # Usage: load_library PHP LIBRARY
 # Makes every PHP process started from here on load the library, in place of a copy that is installed.
 load_library() {

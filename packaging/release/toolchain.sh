@@ -12,8 +12,7 @@ COMPILERS=$CROSS/rust-$RUST_VERSION
 
 install_toolchain() {
     install_packages "${BUILD_PACKAGES[@]}" binutils curl make python3-venv xz-utils zip
-    command -v micromamba >/dev/null || die "micromamba is missing: it installs the Rust compiler of a release"
-    [ -d "$COMPILERS/bin" ] || micromamba create -q -y -p "$COMPILERS" -c conda-forge "${CONDA_PACKAGES[@]}"
+    install_from_conda "$COMPILERS" "${CONDA_PACKAGES[@]}"
     [ -d "$CROSS/zig" ] || /usr/bin/python3 -m venv "$CROSS/zig"
     "$CROSS/zig/bin/pip" install -q --disable-pip-version-check "${PYTHON_PACKAGES[@]}"
     export LIBCLANG_PATH=$COMPILERS/lib

@@ -87,6 +87,7 @@ member_of_matrix() {
         PHP_SOURCE=$tarball phpt_on_archive php8.2-x86_64-linux-musl-nts "$prefix" extension={igbinary,msgpack}.so
         ;;
     arm64)
+        # Zig also compiles phpredis and the tests' C files.
         install_toolchain
         prefix=$(arm64_php)
         extensions=(extension={ctype,iconv,phar,posix,tokenizer,igbinary,msgpack}.so)

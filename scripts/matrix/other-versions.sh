@@ -3,8 +3,7 @@
 
 conda_environment() {
     local prefix=$PWD/target/matrix/${1/=/-}
-    command -v micromamba >/dev/null || die "--matrix needs micromamba, for the versions that Debian lacks"
-    [ -d "$prefix/bin" ] || micromamba create -q -y -p "$prefix" -c conda-forge "$1" >&2
+    install_from_conda "$prefix" "$1"
     echo "$prefix"
 }
 
