@@ -19,8 +19,8 @@ $list = function (string ...$names) use ($root): array {
     return explode("\n", trim($output));
 };
 $headers = trim((new Process(['php-config', '--include-dir']))->finish());
-$check = fn (string $library, string $libc, int $status) => (new Process([
-    "$root/packaging/release/check-imports", $library, $headers, $libc,
+$check = fn (string $library, array $libc, int $status) => (new Process([
+    "$root/packaging/release/check-imports", $library, $headers, ...$libc,
 ]))->finish($status);
 // Gives a library that imports these functions.
 $importing = function (array $functions, string ...$flags): string {
@@ -39,23 +39,23 @@ scenarios([
         contains('no platform matches "8.0"', (new Process(["$root/scripts/release", '8.1', '8.0']))->finish(1));
     },
     'imports from PHP' => function () use ($check, $importing) {
-        same('', $check($importing(['_emalloc', 'php_error_docref']), '2.28', 0));
-        contains("lacks: _emalloc_newer\n", $check($importing(['_emalloc', '_emalloc_newer']), '2.28', 1));
+        same('', $check($importing(['_emalloc', 'php_error_docref']), ['glibc', '2.28'], 0));
+        contains("lacks: _emalloc_newer\n", $check($importing(['_emalloc', '_emalloc_newer']), ['glibc', '2.28'], 1));
     },
     'imports from glibc' => function () use ($check, $importing) {
         $library = $importing(['getpid', 'pthread_create']);
-        same('', $check($library, '2.34', 0));
-        contains("lacks: pthread_create@GLIBC_2.34\n", $check($library, '2.28', 1));
+        same('', $check($library, ['glibc', '2.34'], 0));
+        contains("lacks: pthread_create@GLIBC_2.34\n", $check($library, ['glibc', '2.28'], 1));
     },
     'imports from musl' => function () use ($check, $importing) {
         $musl = $importing(['getpid'], '-nostdlib');
-        same('', $check($importing(['use_getpid'], '-nostdlib'), $musl, 0));
-        contains("lacks: getpid\n", $check($importing(['getpid'], '-nostdlib'), $musl, 1));
-        contains('lacks: getpid@GLIBC', $check($importing(['getpid']), $musl, 1));
+        same('', $check($importing(['use_getpid'], '-nostdlib'), ['musl', $musl], 0));
+        contains("lacks: getpid\n", $check($importing(['getpid'], '-nostdlib'), ['musl', $musl], 1));
+        contains('lacks: getpid@GLIBC', $check($importing(['getpid']), ['musl', $musl], 1));
     },
     'other libraries' => function () use ($check) {
         // The official Alpine image has no libgcc, which an ordinary build needs.
-        contains('libgcc_s.so.1', $check(loadedLibrary(), '99', 1));
+        contains('libgcc_s.so.1', $check(loadedLibrary(), ['glibc', '99'], 1));
     },
 ]);
 ?>
