@@ -11,4 +11,6 @@ $(phplibdir)/redis_shard.so: $(shell find $(top_srcdir)/src $(top_srcdir)/Cargo.
 .PHONY: install-command
 install: install-command
 install-command:
-	-@test -n "$$PHP_PEAR_VERSION" || test ! -d $(top_srcdir)/cli || sh $(top_srcdir)/packaging/install-command $(INSTALL_ROOT)$(prefix)
+	-@if test -z "$$PHP_PEAR_VERSION" && test -d $(top_srcdir)/cli; then \
+		sh $(top_srcdir)/packaging/install-command $(INSTALL_ROOT)$(prefix); \
+	fi
