@@ -7,6 +7,9 @@ namespace Support\Parity;
 /** One request of the workload, and what came of it on one client. */
 final class Call
 {
+    /** A wait that is this near to its limit counts as having reached it. */
+    private const TIMER_MARGIN = 0.9;
+
     public float $startedAt = 0.0;
     public float $endedAt = 0.0;
     public mixed $result = null;
@@ -41,12 +44,12 @@ final class Call
 
     public function hasUsedItsTimeout(): bool
     {
-        return $this->endedAt - $this->startedAt >= $this->timeout * 0.9;
+        return $this->endedAt - $this->startedAt >= $this->timeout * self::TIMER_MARGIN;
     }
 
     public function hasUsedHalfItsTimeout(): bool
     {
-        return $this->endedAt - $this->startedAt >= $this->timeout * 0.45;
+        return $this->endedAt - $this->startedAt >= $this->timeout / 2 * self::TIMER_MARGIN;
     }
 
     public function __toString(): string
