@@ -148,15 +148,15 @@ scenarios([
                 return $calls++ ? throw new DomainException("it quotes a secret") : "token";
             };
             foreach ([$closure, ["file" => $file]] as $source) {
-                $redis = new RedisShard([$address], ["auth" => ["app", $source], "auth_refresh" => 0.01]);
+                $redis = new RedisShard([$address], ["auth" => ["app", $source], "auth_refresh" => $seconds]);
                 $redis->ping();
                 if (is_array($source)) {
                     unlink($file);
                 }
-                usleep(20_000);
+                usleep((int) ($seconds * 1e6));
                 $redis->ping();
             }
-        ', ['address' => $server->address, 'file' => fileWith('token')]);
+        ', ['address' => $server->address, 'file' => fileWith('token'), 'seconds' => 0.5 * slowdown()]);
         same(2, count($log));
         contains('the last password stays in use: the closure of auth threw DomainException', $log[0]);
         contains('the last password stays in use: cannot read the password', $log[1]);

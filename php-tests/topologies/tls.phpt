@@ -14,12 +14,15 @@ require __DIR__ . '/../support/bootstrap.php';
 $certificates = new Certificates();
 $trusting = ['cafile' => $certificates->authority];
 [$server, $address] = $certificates->server();
-$ping = fn (string $address, array $tls) => fn () => (new RedisShard([$address], ['tls' => $tls]))->ping();
+// Loading the roots of the system is slow, and counts as part of connecting.
+$timeouts = ['connect_timeout' => 5 * slowdown(), 'read_timeout' => 5 * slowdown()];
+$client = fn (array $addresses, array $options) => new RedisShard($addresses, $options + $timeouts);
+$ping = fn (string $address, array $tls) => fn () => $client([$address], ['tls' => $tls])->ping();
 
 scenarios([
-    'the command suite' => function () use ($certificates, $trusting, $server, $address) {
+    'the command suite' => function () use ($certificates, $trusting, $server, $address, $client) {
         $shards = [[$server, $address], $certificates->server()];
-        $redis = new RedisShard(array_column($shards, 1), ['tls' => $trusting, 'errors' => 'silent']);
+        $redis = $client(array_column($shards, 1), ['tls' => $trusting, 'errors' => 'silent']);
         (new Differential($redis, fn ($key) => $shards[$redis->shardOf($key)][0], ['key%d:%d']))->run();
         $large = random_bytes(5 << 20);
         same([true, $large], [$redis->set('large', $large), $redis->get('large')]);
@@ -45,7 +48,7 @@ scenarios([
         same(true, $ping($address, ['cafile' => basename($certificates->authority)])());
     },
     'the roots of the system are trusted' => function () use ($certificates, $address) {
-        $code = "echo (new RedisShard(['$address']))->ping('trusted');";
+        $code = "echo (new RedisShard(['$address'], ['connect_timeout' => 30]))->ping('trusted');";
         same(
             'trusted',
             (new Process([PHP_BINARY, '-r', $code], ['SSL_CERT_FILE' => $certificates->authority]))->finish()
@@ -108,7 +111,7 @@ scenarios([
             }
             same([$isAccepted, $isAccepted], [$byPhp, $byUs], shown($tls));
         }
-        $code = 'echo (new RedisShard([$address]))->ping("trusted");';
+        $code = 'echo (new RedisShard([$address], ["connect_timeout" => 30]))->ping("trusted");';
         foreach (['openssl.cafile' => $certificates->authority, 'openssl.capath' => $directory] as $name => $path) {
             same('trusted', Process::php($code, compact('address'), [$name => $path])->finish(), $name);
         }
@@ -124,8 +127,8 @@ scenarios([
             same(false, str_contains($error->getMessage(), 'hunter'));
         }
     },
-    'an idle socket is reused, but not under other settings' => function () use ($trusting, $address) {
-        $id = fn (array $tls) => (new RedisShard([$address], ['tls' => $tls, 'persistent' => true]))->client('ID');
+    'an idle socket is reused, but not under other settings' => function () use ($trusting, $address, $client) {
+        $id = fn (array $tls) => $client([$address], ['tls' => $tls, 'persistent' => true])->client('ID');
         $first = $id($trusting);
         usleep(20_000);
         same([true, false], [$id($trusting) === $first, $id(['verify_peer' => false]) === $first]);

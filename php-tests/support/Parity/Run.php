@@ -18,7 +18,7 @@ final class Run
     private const WORKERS = 24;
     private const SESSIONS = [
         'session.save_handler' => 'redis', 'session.use_cookies' => 0, 'redis.session.locking_enabled' => 1,
-        'redis.session.lock_expire' => 3, 'redis.session.lock_retries' => 1000,
+        'redis.session.lock_retries' => 1000,
     ];
     private const FEATURES = [
         'redis_shard.shared_connections' => 4, 'redis_shard.cache_size' => '4M',
@@ -44,9 +44,10 @@ final class Run
             $this->groups[$target] = new Sentinels(1);
         }
         $recycling = "pm = static\npm.max_requests = 10";
+        $sessions = self::SESSIONS + ['redis.session.lock_expire' => (int) (3 * slowdown())];
         $this->pools = [
-            'phpredis' => new Fpm(self::WORKERS, self::SESSIONS, StandIn::realEnvironment(), pool: $recycling),
-            'ours' => new Fpm(self::WORKERS, self::SESSIONS + self::FEATURES, StandIn::environment(), pool: $recycling),
+            'phpredis' => new Fpm(self::WORKERS, $sessions, StandIn::realEnvironment(), pool: $recycling),
+            'ours' => new Fpm(self::WORKERS, $sessions + self::FEATURES, StandIn::environment(), pool: $recycling),
         ];
         $this->play();
         $ours = $this->pools['ours'];
