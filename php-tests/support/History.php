@@ -48,14 +48,19 @@ final class History
         foreach ($events as $key => $ofKey) {
             [$valueEnds, $absenceEnds] = self::lastMoments($ofKey['write'] ?? []);
             foreach ($ofKey['read'] ?? [] as [$start, $end, $value]) {
-                $removals = array_filter($absenceEnds, fn (int $begun) => $begun < $end, ARRAY_FILTER_USE_KEY);
-                $last = $value ? $valueEnds[$value] ?? INF : max($removals);
+                $last = $value ? $valueEnds[$value] ?? INF : self::lastAbsence($absenceEnds, $end);
                 if ($start > $last) {
                     $stale[] = sprintf('%s gave %d at %d, %.3f ms late', $key, $value, $start, ($start - $last) / 1e6);
                 }
             }
         }
         return [$counts['read'], $counts['write'], $stale];
+    }
+
+    /** The last moment at which a read that ends at `$end` may begin and find no value. */
+    private static function lastAbsence(array $absenceEnds, int $end): float
+    {
+        return max(array_filter($absenceEnds, fn (int $begun) => $begun < $end, ARRAY_FILTER_USE_KEY));
     }
 
     /** By the start of each write, the last moment at which a read may begin and give its value, or its absence. */
