@@ -50,7 +50,8 @@ const OUTSIDER = '
 function work(History $history, RedisShard $redis, array $addresses): void
 {
     mt_srand(getmypid());
-    while (($signal = pcntl_sigtimedwait([SIGUSR1, SIGUSR2], $info, 0, 1)) !== SIGUSR1) {
+    // Suspending the worker can interrupt this wait, and PHP warns of that.
+    while (($signal = @pcntl_sigtimedwait([SIGUSR1, SIGUSR2], $info, 0, 1)) !== SIGUSR1) {
         if ($signal === SIGUSR2) {
             $tenant = caching($addresses, ['prefix' => 'tenant' . mt_rand() . ':', 'heartbeat' => HEARTBEAT]);
             outcomeOf(fn () => $tenant->mget(KEYS));
