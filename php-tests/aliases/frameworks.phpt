@@ -42,7 +42,7 @@ $usedCount = fn (array $servers, int $db = 0) => count(array_filter(
     fn (Server $server) => $server->callIn($db, 'DBSIZE') > 0
 ));
 $laravel = function (): Application {
-    if (getenv('USE_ZEND_ALLOC') === '0') {
+    if (isUnderValgrind()) {
         throw new Support\Skipped("Laravel's statics keep its cycles until the end, and valgrind calls them leaks");
     }
     $app = new Application();

@@ -115,6 +115,11 @@ function isEmulated(): bool
     return (bool) getenv('TEST_EMULATED');
 }
 
+function isUnderValgrind(): bool
+{
+    return (bool) getenv('VALGRIND_OPTS');
+}
+
 function runsOnMusl(): bool
 {
     return str_contains(file_get_contents('/proc/self/maps'), 'linux-musl');

@@ -5,7 +5,7 @@ A sampling profiler does not end a wait
 
 require __DIR__ . '/../support/bootstrap.php';
 needs('excimer');
-if (getenv('VALGRIND_OPTS')) {
+if (isUnderValgrind()) {
     exit('skip Excimer leaks the frames that it samples');
 }
 ?>
