@@ -6,8 +6,8 @@ $(phplibdir)/redis_shard.so: $(shell find $(top_srcdir)/src $(top_srcdir)/Cargo.
 	cp $(top_builddir)/target/$(CARGO_BUILD_TARGET)/release/libredis_shard.so $@
 
 # The extension works without the command, so a prefix that cannot be written fails only this step.
-# pecl sets PHP_PEAR_VERSION. It gets no command, since it would turn the links into files that cannot be run.
-# So its package does not have the command's files either.
+# pecl, which sets PHP_PEAR_VERSION, would turn the command's links into files that cannot be run. So pecl installs no
+# command, and pecl's package has no folder cli.
 .PHONY: install-command
 install: install-command
 install-command:

@@ -18,8 +18,8 @@ apt_in() (
     apt-get "${options[@]}" "$@" >&2
 )
 
-# Usage: unpack_packages FOLDER FILE...
-unpack_packages() {
+# Usage: extract_debs FOLDER FILE...
+extract_debs() {
     local package
     for package in "${@:2}"; do
         dpkg-deb -x "$package" "$1"
@@ -28,15 +28,15 @@ unpack_packages() {
 
 # Usage: unpack_php_of_debian_13 ROOT ARCHITECTURE PACKAGE...
 # Unpacks PHP 8.4, its headers, these packages and the libraries that they need into ROOT/files.
-# Its usr/bin/php-config names the paths in that folder.
+# Writes a usr/bin/php-config there, which names the unpacked paths.
 unpack_php_of_debian_13() {
     local root=$1 architecture=$2 usr=$1/files/usr
     shift 2
     apt_in "$root" trixie "$architecture" install -y --download-only --no-install-recommends \
         php8.4-{cli,fpm,igbinary,msgpack} "$@"
-    # The headers come without what they depend on, which is a whole compiler.
+    # php8.4-dev is downloaded alone, since its dependencies include a compiler.
     apt_in "$root" trixie "$architecture" download php8.4-dev
-    unpack_packages "$root/files" "$root"/archives/{lib,php,zlib}*.deb "$root"/php8.4-dev*.deb
+    extract_debs "$root/files" "$root"/archives/{lib,php,zlib}*.deb "$root"/php8.4-dev*.deb
     sed "s|=\"/usr|=\"$usr|" "$usr/bin/php-config8.4" >"$usr/bin/php-config"
     chmod +x "$usr/bin/php-config"
 }

@@ -32,7 +32,7 @@ debian_sysroot() {
     local root=$CROSS/debian-$1 architecture=${1/x86_64/amd64}
     if [ ! -d "$root/files" ]; then
         apt_in "$root" bookworm "$architecture" download libssl3 libssl-dev musl
-        unpack_packages "$root/unpacking" "$root"/*.deb
+        extract_debs "$root/unpacking" "$root"/*.deb
         # OpenSSL's headers are in two folders, and the openssl crate takes one.
         cp "$root"/unpacking/usr/include/*-linux-gnu/openssl/* "$root/unpacking/usr/include/openssl"
         mv "$root/unpacking" "$root/files"

@@ -28,7 +28,7 @@ libraries_of_debian() {
     shift
     if [ ! -d "$root/files" ]; then
         apt_in "$root" "$suite" "$(dpkg --print-architecture)" install -y --download-only --no-install-recommends "$@"
-        unpack_packages "$root/unpacking" "$root"/archives/php-*_all.deb
+        extract_debs "$root/unpacking" "$root"/archives/php-*_all.deb
         # Their autoloaders name each other by where they would be installed.
         grep -rlZ --include='*.php' /usr/share/php/ "$root/unpacking" | xargs -0 sed -i "s|/usr/share/php/|$root/files&|g"
         mv "$root/unpacking" "$root/files"

@@ -7,8 +7,8 @@ namespace Support\Parity;
 /** One request of the workload, and what came of it on one client. */
 final class Call
 {
-    /** A wait that is this near to its limit counts as having reached it. */
-    private const TIMER_MARGIN = 0.9;
+    /** A wait that takes this share of a limit counts as having reached the limit. */
+    private const SHARE_OF_LIMIT = 0.9;
 
     public float $startedAt = 0.0;
     public float $endedAt = 0.0;
@@ -44,12 +44,12 @@ final class Call
 
     public function hasUsedItsTimeout(): bool
     {
-        return $this->endedAt - $this->startedAt >= $this->timeout * self::TIMER_MARGIN;
+        return $this->endedAt - $this->startedAt >= $this->timeout * self::SHARE_OF_LIMIT;
     }
 
     public function hasUsedHalfItsTimeout(): bool
     {
-        return $this->endedAt - $this->startedAt >= $this->timeout / 2 * self::TIMER_MARGIN;
+        return $this->endedAt - $this->startedAt >= $this->timeout / 2 * self::SHARE_OF_LIMIT;
     }
 
     public function __toString(): string
